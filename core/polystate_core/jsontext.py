@@ -1,0 +1,44 @@
+"""JSON as bytes: comparing it, bounding it, and composing it without decoding the parts."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+
+_EXACT = msgspec.json.Decoder(float_hook=Decimal)
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_UP_AND_DOWN = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+def decode(raw: bytes | msgspec.Raw) -> Any:
+    """Decode with every digit of every number kept."""
+    return _EXACT.decode(raw)
+
+
+def same(left: bytes | None, right: bytes | None) -> bool:
+    """Equal but for white space, key order and escapes, in which Terraform and OpenTofu differ."""
+    if left == right or left is None or right is None:
+        return left == right
+    return _canonical(left) == _canonical(right)
+
+
+def _canonical(raw: bytes) -> bytes:
+    # Decoded values would not do: in Python, true equals 1.
+    return msgspec.json.Encoder(order="deterministic", decimal_format="number").encode(decode(raw))
+
+
+def nested_deeper(raw: bytes, limit: int) -> bool:
+    """Whether valid JSON nests more than `limit` levels."""
+    if raw.count(b"[") + raw.count(b"{") <= limit:
+        return False
+    structure = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_UP_AND_DOWN, _NOT_STRUCTURE)
+    outside_strings = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+    return max(accumulate(memoryview(outside_strings).cast("b")), default=0) > limit
+
+
+def members(fields: Mapping[str, bytes], indent: int) -> bytes:
+    """An object's members, one to a line."""
+    start = b"\n" + b" " * indent
+    return b",".join(start + msgspec.json.encode(name) + b": " + raw for name, raw in fields.items())

@@ -1,0 +1,212 @@
+"""The coordinator's listings, and the requests of admins. None holds a state's values."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from polystate_core.wire import AddressText, Line, Name, Request, RunStatus
+
+Role = Literal["admin", "auditor", "apply", "plan"]
+LockMode = Literal["tflock", "dynamodb", "both"]
+ConflictKind = Literal["overlap", "trespass", "unowned", "output-clash", "kept-write", "outside-write"]
+Serial = Annotated[int, Meta(ge=1, le=2**53)]
+
+
+class StateRow(Struct):
+    name: str
+    version: int
+    lineage: str
+    location: str | None
+    adopting: bool
+    created_at: datetime
+
+
+class ProjectRow(Struct):
+    name: str
+    repo: str
+    claims: list[str]
+    uses: list[str]
+    needs_plan: bool  # a share that it uses has changed since its last apply
+    outputs_stale: bool
+    retired: bool
+
+
+class OwnerRow(Struct):
+    address: str
+    project: str
+    repo: str
+    since: datetime
+    objects: int
+    shared_with: list[str]
+    share: Literal["current", "stale", "unpublished"] | None
+    used_by: list[str]
+    needs_plan: list[str]
+    offered_to: list[str]
+
+
+class Party(Struct):
+    """One side of a conflict."""
+
+    project: str
+    repo: str = ""
+    branch: str = ""
+    commit: str = ""
+    ci_url: str = ""
+
+
+class ConflictRow(Struct):
+    id: int
+    kind: ConflictKind
+    address: str
+    projects: list[str]
+    status: Literal["open", "resolved"]
+    count: int
+    first_seen: datetime
+    last_seen: datetime
+    detail: str
+    sides: list[Party]
+    commands: list[str]
+    resolved_by: str | None
+    note: str | None
+
+
+class LeftoverRow(Struct):
+    address: str
+    kind: str
+    owner: str | None
+    verdict: Literal["prune", "preserve"]
+    reason: str
+    objects: int
+    since: datetime
+    due: datetime | None
+
+
+class RunRow(Struct):
+    id: str
+    project: str
+    status: RunStatus
+    command: str
+    actor: str
+    repo: str
+    branch: str
+    commit: str
+    ci_url: str
+    scope: list[str]
+    waiting_for: list[str]
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class EventRow(Struct):
+    id: int
+    at: datetime
+    kind: str
+    actor: str
+    state: str | None
+    project: str | None
+    address: str | None
+    run: str | None
+    detail: str
+
+
+class VersionRow(Struct):
+    version: int
+    at: datetime
+    kind: str
+    actor: str
+    project: str | None
+    run: str | None
+    repo: str
+    commit: str
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+    expired: bool
+
+
+class TokenRow(Struct):
+    id: str
+    name: str
+    role: Role
+    state: str | None
+    project: str | None
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
+
+
+class IssuedToken(Struct):
+    id: str
+    token: str
+
+
+class Identity(Struct):
+    actor: str
+    role: Role
+    state: str | None
+    project: str | None
+
+
+class Sweep(Struct):
+    leftovers: list[LeftoverRow]
+    pruned: list[str]  # with a dry run: what would be pruned
+    held: list[str]  # due, but a running writer holds it
+    version: int | None = None
+
+
+class JobRow(Struct):
+    id: int
+    name: str
+    subject: str
+    status: Literal["queued", "running", "done", "failed"]
+    attempts: int
+    created_at: datetime
+    error: str | None
+    result: Sweep | None
+
+
+class NewState(Request, frozen=True):
+    name: Name
+    at: Line | None = None  # s3://BUCKET/KEY of a state to adopt where it is
+    lock: LockMode = "tflock"
+    dynamodb_table: Line | None = None
+
+
+class NewToken(Request, frozen=True):
+    role: Role
+    state: Name | None = None
+    project: Name | None = None
+    name: Line = ""
+    expires_in: Annotated[int, Meta(ge=1, le=10**9)] | None = None  # seconds
+
+
+class Assignment(Request, frozen=True):
+    address: AddressText
+    project: Name
+
+
+class Forgetting(Request, frozen=True):
+    address: AddressText
+    allow_dependents: bool = False
+
+
+class Retirement(Request, frozen=True):
+    to: Name | None = None
+    forget: bool = False
+    allow_dependents: bool = False
+
+
+class Resolution(Request, frozen=True):
+    note: Line = ""
+
+
+class Restore(Request, frozen=True):
+    """One project's part as it was at `version`, or `undo` of the version that a sweep or outsider wrote."""
+
+    project: Name | None = None
+    version: Serial | None = None
+    undo: Serial | None = None
+    dry_run: bool = False
+    previewed_at: Serial | None = None  # refuse if the part has changed since this version

@@ -1,0 +1,34 @@
+"""Which runs exclude each other, and whose turn it is."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from polystate_core.addresses import AddressSet
+
+
+@dataclass(frozen=True)
+class Locks:
+    """A run's locks: its project and scope exclusively, and the modules that it uses shared."""
+
+    run: str
+    project: str
+    scope: AddressSet
+    uses: AddressSet
+
+    def excludes(self, other: "Locks") -> bool:
+        return self.is_affected_by(other) or other.is_affected_by(self)
+
+    def is_affected_by(self, writer: "Locks") -> bool:
+        return self.project == writer.project or any(
+            not mine.roots.isdisjoint(writer.scope.roots) and mine.overlaps(writer.scope)
+            for mine in (self.scope, self.uses)
+        )
+
+
+def writer_waits_for(writer: Locks, running: Iterable[Locks], queued_earlier: Iterable[Locks]) -> list[str]:
+    """First come, first served: nobody passes a waiting writer that it excludes, so none starves."""
+    return [other.run for other in (*running, *queued_earlier) if writer.excludes(other)]
+
+
+def plan_waits_for(plan: Locks, running: Iterable[Locks]) -> list[str]:
+    return [writer.run for writer in running if plan.is_affected_by(writer)]

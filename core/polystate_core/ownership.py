@@ -1,0 +1,245 @@
+"""Who may claim what, and the scope that a checkout gets."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from polystate_core.addresses import Address, AddressSet, did_you_mean, parse, parse_claim
+from polystate_core.errors import Invalid, Refused
+from polystate_core.listings import ConflictKind
+from polystate_core.statefile import StateFile
+from polystate_core.wire import Checkout
+
+NOTHING_CHANGED = "Nothing was changed."
+
+
+@dataclass(frozen=True)
+class Owner:
+    project: str
+    repo: str = ""
+
+    def __str__(self) -> str:
+        return f"project {self.project} ({self.repo})" if self.repo else f"project {self.project}"
+
+
+@dataclass(frozen=True)
+class Dispute:
+    kind: ConflictKind
+    address: Address
+    owner: Owner | None
+
+
+class Contested(Refused):
+    """A refusal that admins must see as conflicts."""
+
+    def __init__(self, project: str, disputes: list[Dispute]) -> None:
+        self.disputes = disputes
+        lines = [
+            f"{each.address} belongs to {each.owner}."
+            if each.owner
+            else f"{each.address} holds live objects that nobody owns."
+            for each in disputes[:20]
+        ]
+        super().__init__("\n".join(lines), f"{NOTHING_CHANGED}\n{_way_out(project, disputes[0])}")
+
+
+def shell_word(address: Address | str) -> str:
+    """An address as it must be typed in a shell."""
+    text = str(address)
+    return "'" + text.replace("'", "'\\''") + "'" if "[" in text else text
+
+
+def _way_out(project: str, dispute: Dispute) -> str:
+    word = shell_word(dispute.address)
+    if dispute.owner is None:
+        return f"To adopt them, an admin runs: polystate admin assign {word} {project}"
+    owner = dispute.owner.project
+    if dispute.address.is_root_call:
+        instead = f"To read its outputs, ask {owner} to share it and add it to `uses` in polystate.toml."
+    else:
+        instead = "To leave it alone, list only what is yours under `owns` in polystate.toml."
+    return f"{instead}\nTo take it over, {owner} runs: polystate release {word} --to {project}"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How ownership stands, as it concerns one project."""
+
+    project: str
+    state: StateFile
+    owners: Mapping[Address, Owner]
+    offered: AddressSet = field(default_factory=AddressSet)  # to this project
+    forgotten: AddressSet = field(default_factory=AddressSet)  # by this project
+    tombstones: AddressSet = field(default_factory=AddressSet)
+    may_adopt: bool = False
+
+    @cached_property
+    def claims(self) -> AddressSet:
+        return AddressSet(self.owners)
+
+    @cached_property
+    def mine(self) -> AddressSet:
+        return AddressSet(address for address, owner in self.owners.items() if owner.project == self.project)
+
+    def disputes(self, address: Address, kind: ConflictKind = "overlap") -> Iterator[Dispute]:
+        """Why the project may not have `address`."""
+        for claim in self.claims.overlapping(address):
+            contested = address if claim.contains(address) else claim
+            if self.owners[claim].project != self.project and not self.offered.covers(contested):
+                yield Dispute(kind, contested, self.owners[claim])
+        if not self.may_adopt and not self.claims.covers(address):
+            free = (e.address for e in self.state.live(address) if not self.claims.covers(e.address))
+            if not all(map(self.forgotten.covers, free)):
+                yield Dispute("unowned", address, None)
+
+    def require(self, disputes: Iterable[Dispute]) -> None:
+        if found := list({(each.address, each.owner): each for each in disputes}.values()):
+            raise Contested(self.project, found)
+
+    def own_part(self, address: Address) -> list[Address]:
+        return [address] if self.mine.covers(address) else self.mine.overlapping(address)
+
+
+@dataclass(frozen=True)
+class Settlement:
+    scope: AddressSet
+    wanted: AddressSet  # the claims that the checkout asks for
+    uses: AddressSet
+    needs_targets: bool = False
+
+
+def read_uses(checkout: Checkout) -> AddressSet:
+    uses = AddressSet.parse(checkout.uses)
+    for address in [*uses, *map(parse, checkout.shares)]:
+        if not address.is_root_call:
+            raise Invalid(
+                f"{address} cannot be shared or used: only a whole module call of the root can.",
+                "Name it as in module.base.",
+            )
+    return uses
+
+
+def _asked_for(checkout: Checkout) -> tuple[AddressSet, AddressSet, AddressSet]:
+    declared = AddressSet(map(parse_claim, checkout.declared))
+    uses = read_uses(checkout)
+    if checkout.owns is None:
+        wanted = AddressSet(address for address in declared if not uses.covers(address))
+    else:
+        wanted = AddressSet(map(parse_claim, checkout.owns))
+    if both := [address for address in wanted if uses.covers(address)]:
+        raise Invalid(f"{both[0]} is under both `owns` and `uses`.", "Remove it from one in polystate.toml.")
+    for address in map(parse, checkout.shares):
+        if address.root in declared.roots and not wanted.covers(address):
+            raise Invalid(
+                f"{address} is under [shares], but the project does not own all of it.",
+                "Only its owner can share a module. Correct polystate.toml.",
+            )
+    return declared, wanted, AddressSet(address for address in uses if address.root in declared.roots)
+
+
+def settle(
+    standing: Standing,
+    checkout: Checkout,
+    *,
+    targets: Iterable[Address] = (),
+    destroy: bool = False,
+    takes: Iterable[Address] = (),
+    revive: bool = False,
+) -> Settlement:
+    """The scope of a plan, an apply or a registration. `revive` lets it claim tombstoned addresses."""
+    declared, wanted, uses = _asked_for(checkout)
+    taken = [address.claimable for address in takes]
+    wanted |= [_claim_for(standing, each) for each in taken if not wanted.covers(each)]
+    moves = [(parse(move.source), parse(move.to)) for move in checkout.moved]
+    leaving = [source.claimable for source, _ in moves] + [parse(text).claimable for text in checkout.removed]
+    arriving = (
+        [to.claimable for _, to in moves] + [parse(text).claimable for text in checkout.imports] + taken
+    )
+
+    disputes = [dispute for address in wanted for dispute in standing.disputes(address)]
+    ends = [end for end in leaving + arriving if end.kind != "data" and not wanted.covers(end)]
+    standing.require(disputes + [dispute for end in ends for dispute in _trespasses(standing, end)])
+    if mine := [address for address in uses if standing.mine.overlapping(address)]:
+        raise Refused(
+            f"{mine[0]} is under `uses`, but project {standing.project} owns it.",
+            f"{NOTHING_CHANGED}\nRemove it from `uses`, or hand it over: polystate release {mine[0]} --to PROJECT",
+        )
+    if not revive and not destroy:
+        _check_tombstones(standing, wanted, AddressSet(arriving))
+
+    scope = AddressSet(address for address in wanted if address.root in declared.roots)
+    scope |= [part for end in leaving for part in standing.own_part(end)]
+    for target in targets:
+        if destroy:
+            scope |= standing.own_part(target.claimable)
+        _check_target(standing, target, scope)
+    needs_targets = any(not scope.covers(address) and not uses.covers(address) for address in declared)
+    return Settlement(AddressSet(scope.outermost()), wanted, uses, needs_targets)
+
+
+def settle_reading(standing: Standing, checkout: Checkout | None, targets: Iterable[Address]) -> Settlement:
+    """Reading asks for nothing: the scope is what the project already owns."""
+    targets = [target.claimable for target in targets]
+    standing.require(d for target in targets for d in _trespasses(standing, target) if d.owner)
+    if checkout is None:
+        return Settlement(standing.mine, AddressSet(), AddressSet())
+    declared, wanted, uses = _asked_for(checkout)
+    asked = [address for address in wanted if address.root in declared.roots] + targets
+    return Settlement(AddressSet(p for each in asked for p in standing.own_part(each)), AddressSet(), uses)
+
+
+def settle_editing(standing: Standing, targets: Iterable[Address], takes: Iterable[Address]) -> Settlement:
+    """`state rm`, `mv` and `push` work on all that the project owns. A free destination is claimed."""
+    standing.require(d for target in targets for d in _trespasses(standing, target.claimable))
+    free = [each.claimable for each in takes if each.kind != "data" and not standing.mine.covers(each)]
+    standing.require(d for address in free for d in standing.disputes(address, "trespass"))
+    wanted = AddressSet(_claim_for(standing, address) for address in free)
+    return Settlement(standing.mine | wanted, wanted, AddressSet())
+
+
+def _claim_for(standing: Standing, address: Address) -> Address:
+    """The widest claim around a new object that takes nothing else with it."""
+    for wider in address.lineage():
+        if standing.mine.covers(wider) or not (
+            standing.claims.overlapping(wider) or standing.state.live(wider)
+        ):
+            return wider
+    return address
+
+
+def _trespasses(standing: Standing, address: Address) -> Iterator[Dispute]:
+    """Touching an address without claiming it: neither an offer nor an admin's token allows that."""
+    return Standing(standing.project, standing.state, standing.owners).disputes(address, "trespass")
+
+
+def _check_tombstones(standing: Standing, wanted: AddressSet, arriving: AddressSet) -> None:
+    for address in wanted:
+        if standing.tombstones.covers(address) and not arriving.overlapping(address):
+            raise tombstoned(address)
+
+
+def tombstoned(address: Address) -> Refused:
+    return Refused(
+        f"{address} was moved away or forgotten, and creating it again could duplicate what still runs.",
+        f"{NOTHING_CHANGED}\nIf this branch is out of date, bring it up to date.\n"
+        "If you do mean to declare it again, run: polystate register",
+    )
+
+
+def _check_target(standing: Standing, target: Address, scope: AddressSet) -> None:
+    if scope.overlapping(target) or (target.kind != "managed" and target.steps[0].kind != "module"):
+        return
+    standing.require(_trespasses(standing, target.claimable))
+    if standing.mine.overlapping(target):
+        raise Refused(
+            f"{target} is a leftover: the project owns it, but this checkout does not declare it.",
+            f"{NOTHING_CHANGED}\nTo destroy it, run: polystate destroy -target={shell_word(target)}",
+        )
+    nearest = did_you_mean(str(target), map(str, scope | standing.mine))
+    raise Refused(f"{target} matches nothing in project {standing.project}.", nearest + NOTHING_CHANGED)
+
+
+def remainder(claim: Address, taken: AddressSet, state: StateFile) -> list[Address]:
+    """What is left of a claim, as claims, once `taken` is cut out of it."""
+    rest = (entry.address for entry in state.within([claim]).values() if not taken.covers(entry.address))
+    return AddressSet(taken.widest_apart(address) for address in rest).outermost()

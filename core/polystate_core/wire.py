@@ -1,0 +1,167 @@
+"""What the client and the coordinator say to each other during a run."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from polystate_core.shares import Published
+
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$(?!\n)"
+NAME_RULE = "letters, digits, dots, dashes and underscores, 64 at most, starting with a letter or a digit"
+
+Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
+Line = Annotated[str, Meta(max_length=2000, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$(?!\n)")]
+AddressText = Annotated[str, Meta(min_length=1, max_length=4096)]
+Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$(?!\n)")]
+Grantee = Annotated[str, Meta(pattern=r"^(\*|[A-Za-z0-9][A-Za-z0-9_.-]{0,63})$(?!\n)")]
+
+Mode = Literal["read", "plan", "apply", "edit"]
+RunStatus = Literal["waiting", "running", "done", "failed", "refused", "cancelled", "abandoned", "unlocked"]
+
+
+class Request(Struct, forbid_unknown_fields=True, frozen=True):
+    """A misspelt field is an error: ignoring `forget` or `dry_run` would be dangerous."""
+
+
+class Origin(Request, frozen=True):
+    repo: Line = ""
+    branch: Line = ""
+    commit: Line = ""
+    ci_url: Line = ""
+
+
+class Move(Request, frozen=True):
+    source: AddressText
+    to: AddressText
+
+
+class Checkout(Request, frozen=True):
+    """A root module's manifest and top-level blocks."""
+
+    declared: list[AddressText] = []
+    owns: list[AddressText] | None = None
+    uses: list[AddressText] = []
+    shares: dict[AddressText, list[Grantee]] = {}
+    moved: list[Move] = []
+    removed: list[AddressText] = []
+    imports: list[AddressText] = []
+
+
+class RunRequest(Request, frozen=True):
+    """The client picks the id and the credential, so that repeating the request opens no second run."""
+
+    id: Annotated[str, Meta(pattern=r"^[0-9a-f]{12}$(?!\n)")]
+    credential: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{32,128}$(?!\n)")]
+    mode: Mode
+    command: Line = ""
+    origin: Origin = Origin()
+    checkout: Checkout | None = None  # without it, the scope is all that the project owns
+    targets: list[AddressText] = []
+    destroy: bool = False
+    takes: list[AddressText] = []  # where `import` or `state mv` puts objects
+    plan: Digest | None = None  # a saved plan to apply
+
+
+class Claim(Struct):
+    address: str
+    project: str
+    repo: str
+
+
+class Export(Struct):
+    """A share that this run publishes."""
+
+    address: str
+    dependents: list[str]
+    objects: int
+
+
+class BoundProvider(Struct):
+    provider: str
+    address: str  # one resource that is bound to it
+    per_instance: bool
+
+
+class PlanRecord(Request, frozen=True):
+    """What the guard found in a plan, kept by the hash of the plan file."""
+
+    hash: Digest
+    has_changes: bool = True
+    narrowed: bool = False
+    forgets: list[AddressText] = []
+    destroys_shares: list[AddressText] = []
+    allow_dependents: bool = False
+    code: Line = ""  # a digest of the root module's files
+
+
+class Grant(Struct):
+    """What a run may touch, and all that it learns of other projects."""
+
+    scope: list[str]
+    lineage: str
+    needs_targets: bool  # the checkout declares more than the project owns and uses
+    others: list[Claim]  # other projects' claims under the blocks that the checkout declares
+    shares: dict[str, Published | None]
+    exports: list[Export]
+    preserved: list[str]
+    tombstones: list[str]
+    providers: list[BoundProvider]
+    notes: list[str]
+    plan: PlanRecord | None = None
+
+
+class RunState(Struct):
+    id: str
+    status: RunStatus
+    lease_seconds: float
+    waiting_for: list[str] = []
+    superseded: bool = False
+    grant: Grant | None = None
+    kept: str = ""  # why a write of this run was kept aside
+
+
+class Outcome(Request, frozen=True):
+    status: Literal["done", "failed", "refused", "cancelled", "abandoned"]
+    applied: bool = False  # Terraform applied a plan of the checkout
+    in_step: bool = False  # nothing is left to apply
+    outputs_current: bool = False
+    published: list[AddressText] = []  # shares whose export can be trusted
+    trespasses: list[AddressText] = []
+
+
+class Registration(Request, frozen=True):
+    checkout: Checkout
+    origin: Origin = Origin()
+
+
+class Release(Request, frozen=True):
+    address: AddressText
+    to: Name | None = None
+    forget: bool = False
+    allow_dependents: bool = False
+
+
+class Recovery(Request, frozen=True):
+    discard: bool = False
+    dry_run: bool = False
+    choices: dict[AddressText, Literal["kept", "current"]] = {}
+
+
+class Changes(Struct):
+    """What a request did, or with `dry_run` would do: addresses and words, never values."""
+
+    notes: list[str] = []
+    added: list[str] = []
+    changed: list[str] = []
+    removed: list[str] = []
+    version: int | None = None
+
+
+class Problem(Struct):
+    code: str
+    message: str
+    remedy: str = ""
+
+
+class ErrorReply(Struct):
+    error: Problem
