@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from polystate_core.errors import Invalid, TooLarge
@@ -132,6 +133,7 @@ class Address:
             yield prefix
 
 
+@lru_cache(maxsize=8192)
 def parse(text: str) -> Address:
     if len(text) > MAX_LENGTH:
         raise TooLarge(f"An address of {len(text)} characters is past the limit of {MAX_LENGTH}.")

@@ -59,7 +59,7 @@ def find(
                 place = Kind.UNDECLARED, _narrower(claim, declared[owner].widest_apart(entry.address))
             elif released := given_up.covering(entry.address):
                 # Forgetting a module is no word on a deposed object in it: state list never showed it.
-                if entry.deposed:
+                if entry.deposed and entry.address not in forgotten:
                     continue
                 place, owner = (Kind.FORGOTTEN, released), forgotten[released]
             elif entry.is_live:

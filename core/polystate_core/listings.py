@@ -83,6 +83,7 @@ class LeftoverRow(Struct):
 
 
 class RunRow(Struct):
+    number: int
     id: str
     project: str
     status: RunStatus
@@ -167,6 +168,33 @@ class JobRow(Struct):
     result: Sweep | None
 
 
+class Page(Request, frozen=True):
+    """Listings are newest first. For the next page, pass the last row's number as `before`."""
+
+    limit: Annotated[int, Meta(ge=1, le=10000)] = 100
+    before: Serial | None = None
+
+
+class ConflictFilter(Page, frozen=True):
+    status: Literal["open", "resolved", "all"] = "open"
+
+
+class HistoryFilter(Page, frozen=True):
+    project: Name | None = None
+
+
+class RunFilter(HistoryFilter, frozen=True):
+    active: bool = False
+
+
+class JobFilter(Page, frozen=True):
+    failing: bool = False
+
+
+class OwnerFilter(Request, frozen=True):
+    address: AddressText | None = None
+
+
 class NewState(Request, frozen=True):
     name: Name
     at: Line | None = None  # s3://BUCKET/KEY of a state to adopt where it is
@@ -203,7 +231,7 @@ class Resolution(Request, frozen=True):
 
 
 class Restore(Request, frozen=True):
-    """One project's part as it was at `version`, or `undo` of the version that a sweep or outsider wrote."""
+    """One project's part as it was at `version`, or `undo` of the version that a sweep wrote."""
 
     project: Name | None = None
     version: Serial | None = None

@@ -81,16 +81,28 @@ class Standing:
     def mine(self) -> AddressSet:
         return AddressSet(address for address, owner in self.owners.items() if owner.project == self.project)
 
-    def disputes(self, address: Address, kind: ConflictKind = "overlap") -> Iterator[Dispute]:
-        """Why the project may not have `address`."""
+    def disputes(self, address: Address) -> Iterator[Dispute]:
+        """Why the project may not claim `address`."""
+        for found in self.trespasses(address):
+            if found.owner and not self.offered.covers(found.address):
+                yield Dispute("overlap", found.address, found.owner)
+            elif not (
+                found.owner or self.may_adopt or all(map(self.forgotten.covers, self._unowned(address)))
+            ):
+                yield found
+
+    def trespasses(self, address: Address) -> Iterator[Dispute]:
+        """Why it may not touch `address` without a claim: neither an offer nor an admin's token allows that."""
         for claim in self.claims.overlapping(address):
-            contested = address if claim.contains(address) else claim
-            if self.owners[claim].project != self.project and not self.offered.covers(contested):
-                yield Dispute(kind, contested, self.owners[claim])
-        if not self.may_adopt and not self.claims.covers(address):
-            free = (e.address for e in self.state.live(address) if not self.claims.covers(e.address))
-            if not all(map(self.forgotten.covers, free)):
-                yield Dispute("unowned", address, None)
+            if self.owners[claim].project != self.project:
+                yield Dispute("trespass", address if claim.contains(address) else claim, self.owners[claim])
+        if self._unowned(address):
+            yield Dispute("unowned", address, None)
+
+    def _unowned(self, address: Address) -> list[Address]:
+        if self.claims.covers(address):
+            return []
+        return [entry.address for entry in self.state.live(address) if not self.claims.covers(entry.address)]
 
     def require(self, disputes: Iterable[Dispute]) -> None:
         if found := list({(each.address, each.owner): each for each in disputes}.values()):
@@ -158,7 +170,7 @@ def settle(
 
     disputes = [dispute for address in wanted for dispute in standing.disputes(address)]
     ends = [end for end in leaving + arriving if end.kind != "data" and not wanted.covers(end)]
-    standing.require(disputes + [dispute for end in ends for dispute in _trespasses(standing, end)])
+    standing.require(disputes + [dispute for end in ends for dispute in standing.trespasses(end)])
     if mine := [address for address in uses if standing.mine.overlapping(address)]:
         raise Refused(
             f"{mine[0]} is under `uses`, but project {standing.project} owns it.",
@@ -180,7 +192,7 @@ def settle(
 def settle_reading(standing: Standing, checkout: Checkout | None, targets: Iterable[Address]) -> Settlement:
     """Reading asks for nothing: the scope is what the project already owns."""
     targets = [target.claimable for target in targets]
-    standing.require(d for target in targets for d in _trespasses(standing, target) if d.owner)
+    standing.require(d for target in targets for d in standing.trespasses(target) if d.owner)
     if checkout is None:
         return Settlement(standing.mine, AddressSet(), AddressSet())
     declared, wanted, uses = _asked_for(checkout)
@@ -190,9 +202,9 @@ def settle_reading(standing: Standing, checkout: Checkout | None, targets: Itera
 
 def settle_editing(standing: Standing, targets: Iterable[Address], takes: Iterable[Address]) -> Settlement:
     """`state rm`, `mv` and `push` work on all that the project owns. A free destination is claimed."""
-    standing.require(d for target in targets for d in _trespasses(standing, target.claimable))
+    standing.require(d for target in targets for d in standing.trespasses(target.claimable))
     free = [each.claimable for each in takes if each.kind != "data" and not standing.mine.covers(each)]
-    standing.require(d for address in free for d in standing.disputes(address, "trespass"))
+    standing.require(d for address in free for d in standing.disputes(address))
     wanted = AddressSet(_claim_for(standing, address) for address in free)
     return Settlement(standing.mine | wanted, wanted, AddressSet())
 
@@ -205,11 +217,6 @@ def _claim_for(standing: Standing, address: Address) -> Address:
         ):
             return wider
     return address
-
-
-def _trespasses(standing: Standing, address: Address) -> Iterator[Dispute]:
-    """Touching an address without claiming it: neither an offer nor an admin's token allows that."""
-    return Standing(standing.project, standing.state, standing.owners).disputes(address, "trespass")
 
 
 def _check_tombstones(standing: Standing, wanted: AddressSet, arriving: AddressSet) -> None:
@@ -229,7 +236,7 @@ def tombstoned(address: Address) -> Refused:
 def _check_target(standing: Standing, target: Address, scope: AddressSet) -> None:
     if scope.overlapping(target) or (target.kind != "managed" and target.steps[0].kind != "module"):
         return
-    standing.require(_trespasses(standing, target.claimable))
+    standing.require(standing.trespasses(target.claimable))
     if standing.mine.overlapping(target):
         raise Refused(
             f"{target} is a leftover: the project owns it, but this checkout does not declare it.",
@@ -243,3 +250,12 @@ def remainder(claim: Address, taken: AddressSet, state: StateFile) -> list[Addre
     """What is left of a claim, as claims, once `taken` is cut out of it."""
     rest = (entry.address for entry in state.within([claim]).values() if not taken.covers(entry.address))
     return AddressSet(taken.widest_apart(address) for address in rest).outermost()
+
+
+def vacated(moves: Iterable[tuple[Address, Address]], scope: AddressSet) -> list[Address]:
+    """The sources that deserve a tombstone. Inside one claim, an old branch's plan shows the swap itself."""
+    return [
+        source
+        for source, to in moves
+        if not source.overlaps(to) and scope.covering(source) != scope.covering(to)
+    ]

@@ -1,5 +1,6 @@
 """The difference between two versions of a state file, which can be played in both directions."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -7,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from polystate_core import jsontext
-from polystate_core.addresses import Address
+from polystate_core.addresses import Address, parse
 from polystate_core.statefile import Entry, StateFile
 
 Change = tuple[bytes | None, bytes | None]  # before and after; None where there is nothing
@@ -21,8 +22,17 @@ class Patch(Struct):
     format: int = 1
 
     @property
+    def parts(self) -> tuple[dict[str, Change], ...]:
+        return self.entries, self.outputs, self.header
+
+    @property
     def touches_file(self) -> bool:
-        return bool(self.entries or self.outputs or self.header)
+        return any(self.parts)
+
+
+def address_of(key: str) -> Address:
+    """An entry's key is its address, with a number after it where a damaged file repeats the address."""
+    return parse(re.sub(r" #\d+$", "", key))
 
 
 def changes(before: Mapping[str, bytes], after: Mapping[str, bytes]) -> dict[str, Change]:

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -95,7 +95,6 @@ class Entry(Struct, frozen=True, gc=False):
         return Entry.parse(msgspec.json.encode(_read_fields(self.raw) | {"instances": instances}))
 
 
-@lru_cache(maxsize=4096)
 def _module_steps(module: str) -> tuple[Step, ...]:
     if not module:
         return ()

@@ -1,0 +1,46 @@
+"""The coordinator's records: tables, and the database that holds them."""
+
+from polystate_coordinator.records.base import Base, now
+from polystate_coordinator.records.history import Conflict, Event, Version
+from polystate_coordinator.records.jobs import Job, Schedule
+from polystate_coordinator.records.logins import Binding, FailedLogin, SignIn, Token
+from polystate_coordinator.records.ownership import (
+    Claim,
+    Forgotten,
+    Offer,
+    Output,
+    Project,
+    Share,
+    Sighting,
+    State,
+    Tombstone,
+)
+from polystate_coordinator.records.runs import Plan, Run, Upload
+from polystate_coordinator.records.webhooks import Webhook
+
+__all__ = [
+    "Base",
+    "Binding",
+    "Claim",
+    "Conflict",
+    "Event",
+    "FailedLogin",
+    "Forgotten",
+    "Job",
+    "Offer",
+    "Output",
+    "Plan",
+    "Project",
+    "Run",
+    "Schedule",
+    "Share",
+    "Sighting",
+    "SignIn",
+    "State",
+    "Token",
+    "Tombstone",
+    "Upload",
+    "Version",
+    "Webhook",
+    "now",
+]

@@ -1,0 +1,81 @@
+"""What happened: versions of a state, conflicts, and the audit trail."""
+
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, Index, Text, UniqueConstraint, cast
+from sqlalchemy.orm import Mapped, mapped_column
+
+from polystate_coordinator.records.base import Base, Created, Id, StateId
+
+
+class Version(Base):
+    __tablename__ = "versions"
+    __table_args__ = (UniqueConstraint("state_id", "number"),)
+
+    id: Mapped[Id]
+    state_id: Mapped[StateId]
+    number: Mapped[int]
+    key: Mapped[str]  # of its patch in storage
+    expired: Mapped[bool] = mapped_column(default=False)
+    kind: Mapped[str]  # create, write, recover, sweep, restore, retire or outside
+    actor: Mapped[str]
+    project: Mapped[str | None]
+    run_id: Mapped[str | None]
+    repo: Mapped[str] = mapped_column(default="")
+    commit: Mapped[str] = mapped_column(default="")
+    at: Mapped[Created]
+    projects: Mapped[list[str]] = mapped_column(default=list)  # whose parts it changed
+    roots: Mapped[list[str]] = mapped_column(default=list)
+    altered: Mapped[list[str]] = mapped_column(default=list, deferred=True)
+    added: Mapped[list[str]] = mapped_column(default=list, deferred_group="addresses")
+    changed: Mapped[list[str]] = mapped_column(default=list, deferred_group="addresses")
+    removed: Mapped[list[str]] = mapped_column(default=list, deferred_group="addresses")
+
+    @classmethod
+    def concerns(cls, project: str) -> ColumnElement[bool]:
+        # A project's name needs no escapes in JSON, and the two databases share no JSON operators.
+        return cast(cls.projects, Text).contains(f'"{project}"', autoescape=True)
+
+
+class Conflict(Base):
+    __tablename__ = "conflicts"
+    __table_args__ = (Index(None, "state_id", "status", "kind"),)
+
+    id: Mapped[Id]
+    state_id: Mapped[StateId]
+    kind: Mapped[str]
+    address: Mapped[str]
+    project: Mapped[str | None]  # who asked, or whose applies it blocks
+    subject: Mapped[str] = mapped_column(default="")  # what else makes a repeat the same conflict
+    version: Mapped[int]  # the state's, when it was opened
+    sides: Mapped[list[dict[str, str]]]
+    detail: Mapped[str]
+    commands: Mapped[list[str]]
+    status: Mapped[str] = mapped_column(default="open")
+    count: Mapped[int] = mapped_column(default=1)
+    first_seen: Mapped[Created]
+    last_seen: Mapped[Created]
+    resolved_at: Mapped[datetime | None]
+    resolved_by: Mapped[str | None]
+    note: Mapped[str | None]
+
+
+class Event(Base):
+    """The audit trail. Triggers refuse any change to a row."""
+
+    __tablename__ = "events"
+    __table_args__ = (
+        *(Index(None, column, "id") for column in ("state", "project", "actor", "kind", "root")),
+        Index(None, "at"),
+    )
+
+    id: Mapped[Id]
+    at: Mapped[Created]
+    kind: Mapped[str]
+    actor: Mapped[str]
+    state: Mapped[str | None]
+    project: Mapped[str | None]
+    address: Mapped[str | None]
+    root: Mapped[str | None]
+    run: Mapped[str | None]
+    detail: Mapped[str] = mapped_column(default="")

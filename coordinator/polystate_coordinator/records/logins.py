@@ -1,0 +1,56 @@
+"""Who may call: tokens, CI identities and console sign-ins. Secrets are stored as hashes."""
+
+from datetime import datetime
+
+from sqlalchemy import Index
+from sqlalchemy.orm import Mapped, mapped_column
+
+from polystate_coordinator.records.base import Base, Created, Id
+
+
+class Token(Base):
+    __tablename__ = "tokens"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    hash: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str]
+    role: Mapped[str]
+    state: Mapped[str | None]
+    project: Mapped[str | None]
+    binding_id: Mapped[int | None]  # set where a CI job got it by logging in
+    created_at: Mapped[Created]
+    expires_at: Mapped[datetime | None]
+    revoked_at: Mapped[datetime | None]
+
+
+class Binding(Base):
+    """Lets the CI jobs of one repo log in to one project."""
+
+    __tablename__ = "bindings"
+
+    id: Mapped[Id]
+    state: Mapped[str]
+    project: Mapped[str]
+    provider: Mapped[str]
+    issuer: Mapped[str]
+    audience: Mapped[str]
+    repo_id: Mapped[str]
+    apply_branches: Mapped[list[str]]
+    created_at: Mapped[Created]
+
+
+class SignIn(Base):
+    __tablename__ = "sign_ins"
+
+    hash: Mapped[str] = mapped_column(primary_key=True)
+    token_hash: Mapped[str]
+    expires_at: Mapped[datetime]
+
+
+class FailedLogin(Base):
+    __tablename__ = "failed_logins"
+    __table_args__ = (Index(None, "source", "at"),)
+
+    id: Mapped[Id]
+    source: Mapped[str]
+    at: Mapped[Created]

@@ -1,0 +1,162 @@
+"""States, their projects, and what each project owns and shares."""
+
+from datetime import datetime
+
+import msgspec
+from sqlalchemy import ForeignKey, Index, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from polystate_coordinator.records.base import Base, Created, Id, ProjectId, StateId
+from polystate_core.ownership import Owner
+from polystate_core.slices import Private
+
+
+class State(Base):
+    __tablename__ = "states"
+
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    lineage: Mapped[str]
+    # Names this state's history in storage, and its hold on Terraform's lock.
+    instance: Mapped[str]
+    adopting: Mapped[bool]
+    created_at: Mapped[Created]
+
+    version: Mapped[int]  # the newest recorded
+    flushed: Mapped[int]  # the newest that the shared file is known to hold
+    etag: Mapped[str]
+    file_serial: Mapped[int]
+    snapshot_version: Mapped[int]
+    snapshot_key: Mapped[str]
+
+    # For a state adopted where it is.
+    location: Mapped[str | None] = mapped_column(unique=True)
+    encryption: Mapped[dict[str, str]] = mapped_column(default=dict)
+    lock_file: Mapped[bool] = mapped_column(default=False)
+    lock_table: Mapped[str | None]
+    lock_held: Mapped[bool] = mapped_column(default=False)
+    lock_busy_since: Mapped[datetime | None]
+    lock_released_at: Mapped[datetime | None]
+
+    @property
+    def blobs(self) -> str:
+        return f"states/{self.name}/history-{self.instance}/"
+
+
+class Project(Base):
+    __tablename__ = "projects"
+    __table_args__ = (UniqueConstraint("state_id", "name"),)
+
+    id: Mapped[Id]
+    state_id: Mapped[StateId]
+    name: Mapped[str]
+    repo: Mapped[str] = mapped_column(default="")
+    lineage: Mapped[str]
+    serial: Mapped[int] = mapped_column(default=1)
+    changed_by: Mapped[str] = mapped_column(default="")
+    packed_private: Mapped[bytes | None] = mapped_column(deferred=True)
+    # As of its last apply or registration.
+    declared: Mapped[list[str] | None]
+    uses: Mapped[list[str]] = mapped_column(default=list)
+    shares_applied: Mapped[dict[str, str]] = mapped_column(default=dict)
+    outputs_stale: Mapped[bool] = mapped_column(default=False)
+    warning: Mapped[str] = mapped_column(default="")
+    retired: Mapped[bool] = mapped_column(default=False)
+
+    @property
+    def private(self) -> Private:
+        return msgspec.msgpack.decode(self.packed_private, type=Private) if self.packed_private else Private()
+
+    @property
+    def as_owner(self) -> Owner:
+        return Owner(self.name, self.repo)
+
+    def mark_changed(self, by: str, at_least: int = 0) -> None:
+        self.serial = max(self.serial + 1, at_least)
+        self.changed_by = by
+
+
+class Claim(Base):
+    __tablename__ = "claims"
+    __table_args__ = (Index(None, "state_id", "root"), Index(None, "project_id"))
+
+    id: Mapped[Id]
+    state_id: Mapped[StateId]
+    project_id: Mapped[ProjectId]
+    project: Mapped[Project] = relationship()
+    address: Mapped[str]
+    root: Mapped[str]
+    since: Mapped[Created]
+    # Registered or assigned ahead of its objects, so another branch's apply must not let it lapse.
+    reserved: Mapped[bool] = mapped_column(default=False)
+
+
+class Offer(Base):
+    __tablename__ = "offers"
+
+    id: Mapped[Id]
+    state_id: Mapped[StateId] = mapped_column(index=True)
+    project_id: Mapped[ProjectId]
+    address: Mapped[str]
+    recipient: Mapped[str]
+
+
+class Tombstone(Base):
+    __tablename__ = "tombstones"
+
+    id: Mapped[Id]
+    state_id: Mapped[StateId] = mapped_column(index=True)
+    address: Mapped[str]
+
+
+class Forgotten(Base):
+    """An owner's or an admin's word that the objects at an address may be dropped."""
+
+    __tablename__ = "forgotten"
+
+    id: Mapped[Id]
+    state_id: Mapped[StateId] = mapped_column(index=True)
+    address: Mapped[str]
+    project: Mapped[str | None]
+    since: Mapped[Created]
+
+
+class Sighting(Base):
+    """When a sweep first saw a leftover."""
+
+    __tablename__ = "sightings"
+
+    id: Mapped[Id]
+    state_id: Mapped[StateId] = mapped_column(index=True)
+    kind: Mapped[str]
+    address: Mapped[str]
+    since: Mapped[Created]
+
+
+class Share(Base):
+    __tablename__ = "shares"
+    __table_args__ = (UniqueConstraint("state_id", "address"),)
+
+    id: Mapped[Id]
+    state_id: Mapped[StateId]
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"), index=True)
+    project: Mapped[Project] = relationship()
+    address: Mapped[str]
+    grants: Mapped[list[str]]
+    published: Mapped[bytes | None]
+    changed_by: Mapped[str] = mapped_column(default="")
+    stale: Mapped[bool] = mapped_column(default=False)
+    withdrawn: Mapped[bool] = mapped_column(default=False)
+
+
+class Output(Base):
+    """A project writes this root output. The earliest row for a name holds it in the shared file."""
+
+    __tablename__ = "outputs"
+    __table_args__ = (Index(None, "state_id", "name"),)
+
+    id: Mapped[Id]
+    state_id: Mapped[StateId]
+    project_id: Mapped[ProjectId]
+    project: Mapped[Project] = relationship()
+    name: Mapped[str]

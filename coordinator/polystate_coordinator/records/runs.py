@@ -1,0 +1,88 @@
+"""Runs, with their saved plans and uploads."""
+
+from datetime import datetime
+
+from sqlalchemy import ForeignKey, Index
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from polystate_coordinator.records.base import Base, Created, Id, ProjectId, StateId
+from polystate_coordinator.records.ownership import Project
+from polystate_core.listings import Party
+
+
+class Run(Base):
+    __tablename__ = "runs"
+    __table_args__ = (Index(None, "state_id", "status"), Index(None, "state_id", "number"))
+
+    number: Mapped[Id]  # its place in the queue
+    id: Mapped[str] = mapped_column(unique=True)
+    state_id: Mapped[StateId]
+    project_id: Mapped[ProjectId]
+    project: Mapped[Project] = relationship(lazy="joined", innerjoin=True)
+    credential_hash: Mapped[str]
+    actor: Mapped[str]
+    token_id: Mapped[str | None] = mapped_column(index=True)
+    may_adopt: Mapped[bool]
+
+    mode: Mapped[str]
+    writes: Mapped[bool]
+    command: Mapped[str]
+    repo: Mapped[str]
+    branch: Mapped[str]
+    commit: Mapped[str]
+    ci_url: Mapped[str]
+    request: Mapped[bytes | None] = mapped_column(deferred=True)
+    grant: Mapped[bytes | None] = mapped_column(deferred=True)  # kept while it runs, for a repeated request
+
+    status: Mapped[str]
+    waiting_for: Mapped[list[str]] = mapped_column(default=list)
+    superseded: Mapped[bool] = mapped_column(default=False)
+    scope: Mapped[list[str]] = mapped_column(default=list)
+    uses: Mapped[list[str]] = mapped_column(default=list)
+    exports: Mapped[list[str]] = mapped_column(default=list)
+    vacates: Mapped[list[str]] = mapped_column(default=list)  # tombstoned once they are empty
+    shares_read: Mapped[dict[str, str]] = mapped_column(default=dict)
+    serial: Mapped[int] = mapped_column(default=0)  # of the slice that it was served, or last uploaded
+    base_version: Mapped[int] = mapped_column(default=0)  # the state's version that its slice was cut from
+
+    created_at: Mapped[Created]
+    heartbeat_at: Mapped[Created]
+    started_at: Mapped[datetime | None]
+    ended_at: Mapped[datetime | None]
+
+    @property
+    def party(self) -> Party:
+        return Party(self.project.name, self.repo, self.branch, self.commit, self.ci_url)
+
+    @property
+    def label(self) -> str:
+        return f"{self.project.name} (run {self.id} by {self.actor})"
+
+
+class Plan(Base):
+    __tablename__ = "plans"
+    __table_args__ = (Index(None, "project_id", "hash"),)
+
+    id: Mapped[Id]
+    project_id: Mapped[ProjectId]
+    hash: Mapped[str]
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"))
+    run: Mapped[Run] = relationship()
+    record: Mapped[bytes]
+    created_at: Mapped[Created]
+
+
+class Upload(Base):
+    __tablename__ = "uploads"
+    __table_args__ = (Index(None, "state_id", "status"),)
+
+    id: Mapped[Id]
+    state_id: Mapped[StateId]
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), index=True)
+    run: Mapped[Run] = relationship()
+    digest: Mapped[str]
+    serial: Mapped[int]
+    key: Mapped[str | None]  # None once it has expired
+    status: Mapped[str]  # committed, outdated, kept, recovered or discarded
+    reason: Mapped[str] = mapped_column(default="")
+    created_at: Mapped[Created]

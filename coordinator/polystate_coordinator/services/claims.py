@@ -1,0 +1,161 @@
+"""Recording who owns what. The rules on who may ask are in `polystate_core.ownership`."""
+
+from collections.abc import Collection, Iterable
+
+from sqlalchemy import func, or_, select
+
+from polystate_coordinator.records import Claim, Forgotten, Offer, Project, Tombstone
+from polystate_coordinator.services import conflicts, leases, shares
+from polystate_coordinator.services.transactions import Txn
+from polystate_core.addresses import Address, AddressSet, parse
+from polystate_core.errors import TooLarge, TooMany
+from polystate_core.ownership import Owner, Standing, remainder
+
+
+def owners(
+    txn: Txn, roots: Collection[str] | None = None, also: Project | None = None
+) -> dict[Address, Owner]:
+    """Every claim, or those under `roots` together with all of project `also`."""
+    query = select(Claim.address, Project.name, Project.repo).join(Claim.project)
+    query = query.where(Claim.state_id == txn.state.id)
+    # Past a few hundred, reading them all is cheaper than listing them in the query.
+    if roots is not None and len(roots) < 500:
+        query = query.where(or_(Claim.root.in_(roots), Claim.project_id == (also.id if also else None)))
+    return {parse(address): Owner(name, repo) for address, name, repo in txn.db.execute(query)}
+
+
+def of(txn: Txn, project: Project) -> AddressSet:
+    return AddressSet.parse(txn.db.scalars(select(Claim.address).where(Claim.project_id == project.id)))
+
+
+def standing(txn: Txn, project: Project, mentioned: Iterable[str], *, may_adopt: bool) -> Standing:
+    addresses = [checked(txn, parse(text)) for text in mentioned]
+    return Standing(
+        project.name,
+        txn.file,
+        owners(txn, {address.root for address in addresses}, project),
+        offered=AddressSet.parse(row.address for row in txn.rows(Offer, Offer.recipient == project.name)),
+        forgotten=AddressSet.parse(
+            row.address for row in txn.rows(Forgotten, Forgotten.project == project.name)
+        ),
+        tombstones=AddressSet.parse(row.address for row in txn.rows(Tombstone)),
+        may_adopt=may_adopt,
+    )
+
+
+def checked(txn: Txn, address: Address) -> Address:
+    limit = txn.stack.settings.max_address_depth
+    if len(address.steps) > limit:
+        raise TooLarge(
+            f"An address under {address.root} is nested more than {limit} levels deep.",
+            "An admin can raise POLYSTATE_MAX_ADDRESS_DEPTH.",
+        )
+    return address
+
+
+def check_count(txn: Txn, project: Project, count: int) -> None:
+    limit = txn.stack.settings.max_claims
+    if count > limit:
+        raise TooMany(
+            f"Project {project.name} would have {count} claims, past the limit of {limit}.",
+            "Group resources into modules, or have an admin raise POLYSTATE_MAX_CLAIMS.",
+        )
+
+
+def take(
+    txn: Txn, project: Project, wanted: Iterable[Address], *, reserve: bool, run: str | None = None
+) -> list[str]:
+    """Make `wanted` the project's, whoever holds it now. Returns what changed, in words."""
+    mine = of(txn, project)
+    new = AddressSet(AddressSet(address for address in wanted if not mine.covers(address)).outermost())
+    if not new:
+        return []
+    gains = [address for address in new if any(not mine.covers(e.address) for e in txn.file.live(address))]
+    givers = cut_out(txn, new, keeping=project)
+    notes = []
+    for address in new:
+        empty = not txn.file.live(address)
+        txn.db.add(_claim(txn, project, address, reserved=reserve and empty))
+        giver = givers.get(address)
+        notes.append(f"{project.name} now owns {address}{f', taken over from {giver}' if giver else ''}.")
+        kind = "claim.transferred" if giver else "claim.taken"
+        txn.audit(kind, notes[-1], project=project.name, address=address, run=run)
+    if gains:
+        project.mark_changed(f"{txn.actor}, by claiming {gains[0]}")
+    project.retired = False
+    unforget(txn, new)
+    shares.follow_claims(txn, new.roots)
+    conflicts.close_granted(txn, project.name, new)
+    check_count(txn, project, txn.db.scalar(select(func.count()).where(Claim.project_id == project.id)) or 0)
+    return notes
+
+
+def _claim(txn: Txn, project: Project, address: Address, **more: object) -> Claim:
+    return Claim(state_id=txn.state.id, project=project, address=str(address), root=address.root, **more)
+
+
+def cut_out(txn: Txn, addresses: AddressSet, keeping: Project | None = None) -> dict[Address, str]:
+    """End every claim and offer on `addresses`; a wider claim keeps the rest. Returns who lost what."""
+    lost = {}
+    for claim in txn.rows(Claim):
+        if claim.root not in addresses.roots or not (taken := addresses.overlapping(parse(claim.address))):
+            continue
+        txn.db.delete(claim)
+        for rest in remainder(parse(claim.address), addresses, txn.file):
+            txn.db.add(_claim(txn, claim.project, rest, since=claim.since))
+        if claim.project is not keeping:
+            lost |= dict.fromkeys(taken, claim.project.name)
+            if any(map(txn.file.live, taken)):
+                claim.project.mark_changed(f"{txn.actor}, by taking {taken[0]} from it")
+    for offer in txn.rows(Offer):
+        if addresses.covers(parse(offer.address)) and not (keeping and offer.project_id == keeping.id):
+            txn.db.delete(offer)
+    if lost:
+        leases.supersede_writers_of(txn, lost)
+    return lost
+
+
+def unforget(txn: Txn, addresses: AddressSet) -> None:
+    """Take back the word to drop these, so that it cannot apply to them later."""
+    for row in txn.rows(Forgotten):
+        if addresses.overlapping(parse(row.address)):
+            txn.db.delete(row)
+            for rest in remainder(parse(row.address), addresses, txn.file):
+                txn.db.add(
+                    Forgotten(state_id=row.state_id, address=str(rest), project=row.project, since=row.since)
+                )
+
+
+def lapse(txn: Txn, project: Project, *, reserved_too: bool = False) -> list[str]:
+    """End the claims that are empty and undeclared."""
+    if project.declared is None:
+        return []
+    declared, shared = AddressSet.parse(project.declared), shares.of(txn, project)
+    lapsed = []
+    for claim in txn.rows(Claim, Claim.project_id == project.id):
+        address, share = parse(claim.address), shared.get(claim.address)
+        # A module with outputs and no resources is empty all its life.
+        in_use = share and share.published and not share.withdrawn
+        if txn.file.live(address):
+            claim.reserved = False
+        elif not declared.overlapping(address) and (reserved_too or not (claim.reserved or in_use)):
+            lapsed.append(address)
+            txn.audit("claim.lapsed", project=project.name, address=address)
+    if lapsed:
+        cut_out(txn, AddressSet(lapsed))
+        shares.follow_claims(txn, {address.root for address in lapsed})
+    return [f"{address} is empty and no longer declared, so its claim has lapsed." for address in lapsed]
+
+
+def bury(txn: Txn, address: Address, project: str | None) -> None:
+    if not txn.rows(Tombstone, Tombstone.address == str(address)):
+        txn.db.add(Tombstone(state_id=txn.state.id, address=str(address)))
+        txn.audit("tombstone.set", project=project, address=address)
+
+
+def unbury(txn: Txn, addresses: AddressSet, project: str) -> list[str]:
+    lifted = [row for row in txn.rows(Tombstone) if addresses.overlapping(parse(row.address))]
+    for row in lifted:
+        txn.db.delete(row)
+        txn.audit("tombstone.lifted", project=project, address=row.address)
+    return [f"{row.address} may be created again." for row in lifted]

@@ -1,0 +1,115 @@
+"""The locks that runs hold, and what happens when one stops answering."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import lru_cache
+
+from sqlalchemy import ColumnElement, select, update
+
+from polystate_coordinator.records import Project, Run, now
+from polystate_coordinator.services import jobs
+from polystate_coordinator.services.transactions import Txn
+from polystate_coordinator.stack import Stack
+from polystate_core import locks
+from polystate_core.addresses import Address, AddressSet
+from polystate_core.errors import Locked
+from polystate_core.locks import Locks
+from polystate_core.ownership import NOTHING_CHANGED
+
+ACTIVE = ("waiting", "running")
+LOST = ("abandoned", "unlocked")  # holds nothing, but may still be applying somewhere
+
+
+@lru_cache(maxsize=1024)
+def _address_set(texts: tuple[str, ...]) -> AddressSet:
+    return AddressSet.parse(texts)
+
+
+def _locks(run_id: str, project: str, scope: Iterable[str], uses: Iterable[str]) -> Locks:
+    return Locks(run_id, project, _address_set(tuple(scope)), _address_set(tuple(uses)))
+
+
+def locks_of(run: Run) -> Locks:
+    return _locks(run.id, run.project.name, run.scope, run.uses)
+
+
+def writers(txn: Txn, *conditions: ColumnElement[bool]) -> list[Locks]:
+    query = select(Run.id, Project.name, Run.scope, Run.uses).join(Run.project).order_by(Run.number)
+    query = query.where(Run.state_id == txn.state.id, Run.writes, *conditions)
+    return [_locks(*row) for row in txn.db.execute(query)]
+
+
+def running_writers(txn: Txn) -> list[Locks]:
+    return writers(txn, Run.status == "running")
+
+
+def waits_for(txn: Txn, run: Run) -> list[str]:
+    """The runs in this one's way, in words."""
+    if run.mode == "read":
+        return []
+    if run.writes:
+        earlier = writers(txn, Run.status == "waiting", Run.number < run.number)
+        ids = locks.writer_waits_for(locks_of(run), running_writers(txn), earlier)
+    else:
+        ids = locks.plan_waits_for(locks_of(run), running_writers(txn))
+    return [f"{other.label}, {other.status}" for other in txn.rows(Run, Run.id.in_(ids[:10]))] if ids else []
+
+
+def require_free(txn: Txn, addresses: Iterable[Address], project: str = "") -> None:
+    """For changes made outside a run: they must not pull anything from under a running writer."""
+    lapse(txn)
+    wanted = Locks("", project, AddressSet(addresses), AddressSet())
+    for writer in running_writers(txn):
+        if wanted.excludes(writer):
+            raise Locked(
+                f"{writer.project} is applying (run {writer.run})",
+                f"{NOTHING_CHANGED}\nTry again when it has finished.",
+            )
+
+
+def supersede(txn: Txn, newcomer: Locks, *, consumers: bool = True) -> None:
+    """From now on, the writes of runs that `newcomer` excludes are kept aside, not committed."""
+    if txn.db.scalar(select(Run.id).where(Run.state_id == txn.state.id, *_may_commit(newcomer)).limit(1)):
+        ids = [
+            other.run
+            for other in writers(txn, *_may_commit(newcomer))
+            if (newcomer.excludes(other) if consumers else newcomer.scope.overlaps(other.scope))
+        ]
+        for run in txn.rows(Run, Run.id.in_(ids)):
+            run.superseded = True
+
+
+def _may_commit(newcomer: Locks) -> tuple[ColumnElement[bool], ...]:
+    # A run that has just been granted its locks excludes no running one.
+    statuses = LOST if newcomer.run else ("running", *LOST)
+    return Run.status.in_(statuses), Run.started_at.is_not(None), ~Run.superseded
+
+
+def supersede_writers_of(txn: Txn, addresses: Iterable[Address]) -> None:
+    supersede(txn, Locks("", "", AddressSet(addresses), AddressSet()), consumers=False)
+
+
+def lapse(txn: Txn) -> None:
+    cutoff = txn.now - timedelta(seconds=txn.stack.settings.lease_seconds)
+    for run in txn.rows(Run, Run.status.in_(ACTIVE), Run.heartbeat_at < cutoff):
+        end(txn, run, "abandoned" if run.status == "running" else "cancelled")
+
+
+def end(txn: Txn, run: Run, status: str) -> None:
+    wrote = run.writes and run.started_at is not None
+    run.status, run.ended_at, run.waiting_for, run.grant = status, txn.now, [], None
+    if wrote and status in LOST:
+        run.project.warning = (
+            f"Run {run.id} of this project stopped without finishing. It may have created objects that the "
+            f"state does not record. If it left an errored.tfstate, run: polystate recover {run.id}"
+        )
+    if run.writes or status not in LOST:
+        txn.audit(f"run.{status}", run.command, project=run.project.name, run=run.id)
+    if wrote:
+        jobs.enqueue(txn, "sweep")
+
+
+def extend_all(stack: Stack) -> None:
+    """At start: no client could send a heartbeat while the coordinator was down."""
+    with stack.database.write() as db:
+        db.execute(update(Run).where(Run.status.in_(ACTIVE)).values(heartbeat_at=now()))

@@ -1,0 +1,111 @@
+"""Recording a change to a state. This is the commit point: the shared file is put afterwards."""
+
+import uuid
+from collections.abc import Iterable
+
+import msgspec
+from sqlalchemy import select
+from sqlalchemy.orm import undefer_group
+
+from polystate_coordinator.cache import Cached
+from polystate_coordinator.records import Project, Run, Version
+from polystate_coordinator.services import claims, leases, shares
+from polystate_coordinator.services.transactions import Txn, reading
+from polystate_coordinator.stack import Stack
+from polystate_core import patches
+from polystate_core.addresses import Address, AddressSet
+from polystate_core.listings import HistoryFilter, VersionRow
+from polystate_core.patches import Patch, Summary
+from polystate_core.wire import Changes
+
+
+def record(
+    txn: Txn, kind: str, patch: Patch, *, project: Project | None = None, run: Run | None = None
+) -> Summary:
+    state, before = txn.state, txn.file
+    summary = patches.summarise(patch.entries)
+    touched = [patches.address_of(key) for key in patch.entries]
+    key = f"{state.blobs}patches/{uuid.uuid4().hex}"
+    # The patch holds what is replaced as well, and is stored first: it is the snapshot.
+    txn.stack.storage.put(key, msgspec.msgpack.encode(patch))
+    if state.flushed == state.version and not patch.touches_file:
+        state.flushed += 1
+    state.version += 1
+    txn.contents = Cached(patches.apply(before, patch, state.version), key)
+
+    roots = sorted({address.root for address in touched})
+    concerned = {*([] if kind == "write" else by_owner(txn, touched)), *([project.name] if project else [])}
+    txn.db.add(
+        Version(
+            state_id=state.id,
+            number=state.version,
+            key=key,
+            kind=kind,
+            actor=txn.actor,
+            project=project and project.name,
+            run_id=run and run.id,
+            repo=run.repo if run else "",
+            commit=run.commit if run else "",
+            projects=sorted(concerned),
+            roots=roots,
+            altered=[str(address) for address in summary.altered],
+            added=summary.added,
+            changed=summary.changed,
+            removed=summary.removed,
+        )
+    )
+    by = run.label if run else f"{txn.actor} ({kind}, version {state.version})"
+    if kind == "write" and project and run:
+        project.mark_changed(by, at_least=run.serial)
+    else:
+        changed = {*by_owner(txn, summary.altered), *([project.name] if project else [])}
+        for owner in txn.rows(Project, Project.name.in_(changed)):
+            owner.mark_changed(by)
+        leases.supersede_writers_of(txn, summary.altered)
+    shares.flag(txn, {address.root for address in summary.altered}, by, objects=True)
+    for root in roots or [None]:
+        detail = f"Version {state.version}."
+        txn.audit(f"state.{kind}", detail, project=project and project.name, address=root, run=run and run.id)
+    return summary
+
+
+def by_owner(txn: Txn, addresses: Iterable[Address]) -> dict[str, list[Address]]:
+    """The claims that hold these addresses, by project."""
+    listed = list(addresses)
+    owners = claims.owners(txn, {address.root for address in listed})
+    found: dict[str, list[Address]] = {}
+    for claim in dict.fromkeys(map(AddressSet(owners).covering, listed)):
+        if claim:
+            found.setdefault(owners[claim].project, []).append(claim)
+    return found
+
+
+def as_changes(summary: Summary, version: int, notes: Iterable[str] = ()) -> Changes:
+    return Changes(list(notes), summary.added, summary.changed, summary.removed, version)
+
+
+def history(stack: Stack, state_id: int, asked: HistoryFilter) -> list[VersionRow]:
+    query = select(Version).where(Version.state_id == state_id).order_by(Version.number.desc())
+    if asked.before:
+        query = query.where(Version.number < asked.before)
+    if asked.project:
+        query = query.where(Version.concerns(asked.project))
+    with reading(stack, state_id, contents=False) as txn:
+        found = txn.db.scalars(query.options(undefer_group("addresses")).limit(asked.limit))
+        return [
+            VersionRow(
+                v.number,
+                v.at,
+                v.kind,
+                v.actor,
+                v.project,
+                v.run_id,
+                v.repo,
+                v.commit,
+                v.added,
+                v.changed,
+                v.removed,
+                v.expired,
+            )
+            for v in found
+        ]
