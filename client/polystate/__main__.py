@@ -1,0 +1,3 @@
+from polystate.cli import main
+
+main()

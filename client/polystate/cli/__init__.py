@@ -1,0 +1,137 @@
+"""The `polystate` command. Each command's module is imported only when that command is asked for."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+from polystate_core.errors import Invalid, PolystateError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+_SERVER = ""  # found by entry point, so that the client never imports the server
+
+# Heading -> command -> (module, summary). The summaries are here so that --help imports no command.
+_COMMANDS = {
+    "Terraform": {
+        "init": ("terraform", "Prepare this folder, and write a missing polystate.toml"),
+        "plan": ("terraform", "Show what applying this project would change"),
+        "apply": ("terraform", "Create or update this project's infrastructure"),
+        "destroy": ("terraform", "Destroy this project's infrastructure"),
+        "output": ("terraform", "Show this project's outputs"),
+        "show": ("terraform", "Show this project's state, or a saved plan"),
+        "import": ("terraform", "Bring an existing object into this project"),
+        "state": ("terraform", "List or edit this project's part of the state"),
+    },
+    "Ownership": {
+        "register": ("ownership", "Claim what this checkout declares"),
+        "release": ("ownership", "Offer an address to another project, or give it up"),
+        "recover": ("ownership", "Merge or discard a write that was kept aside"),
+    },
+    "Listings": {
+        "owners": ("listings", "Who owns what, since when, and who uses it"),
+        "projects": ("listings", "A state's projects"),
+        "conflicts": ("listings", "What an admin must look at"),
+        "leftovers": ("listings", "What no checkout declares any more"),
+        "runs": ("listings", "Running, waiting and past runs"),
+        "history": ("listings", "A state's versions"),
+        "audit": ("listings", "The audit trail"),
+    },
+    "Upkeep": {
+        "admin": ("admin", "Manage states, tokens, ownership, webhooks and CI logins"),
+        "doctor": ("doctor", "Explain and mend a damaged state file"),
+        "completion": ("completion", "Print the completion script for a shell"),
+    },
+    "Server": {
+        "serve": (_SERVER, "Run the coordinator"),
+        "worker": (_SERVER, "Run background jobs from the Redis queue"),
+        "migrate": (_SERVER, "Bring the database's schema up to date"),
+    },
+}
+_BY_NAME = {name: entry for section in _COMMANDS.values() for name, entry in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_BY_NAME)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _BY_NAME:
+            return None
+        module, _ = _BY_NAME[cmd_name]
+        command: click.Command
+        if module == _SERVER:
+            from importlib.metadata import entry_points
+
+            command = entry_points(group="polystate.commands")[cmd_name].load()
+        else:
+            command = getattr(import_module(f"{__name__}.{module}"), cmd_name.replace("import", "import_"))
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, section in _COMMANDS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(10), summary) for name, (_, summary) in section.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        names = [name for name in _BY_NAME if name.startswith(incomplete)]
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=_BY_NAME[name][1]) for name in names), *options]
+
+
+@click.group("polystate", cls=_Commands, context_settings={"help_option_names": ["-h", "-help", "--help"]})
+@click.option("-chdir", "folder", metavar="DIR", help="Switch to this folder first.")
+@click.version_option(
+    None, "-version", "--version", package_name="polystate", message="polystate %(version)s"
+)
+def root(folder: str | None) -> None:
+    """Let several repos share one Terraform or OpenTofu state."""
+    if folder is not None:
+        try:
+            os.chdir(folder)
+        except OSError as error:
+            raise Invalid(f"Cannot switch to {folder}: {error.strerror}.", "Check -chdir.") from None
+
+
+def main(args: Sequence[str] | None = None) -> NoReturn:
+    try:
+        code = _run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has all that it wants. Without this, Python's last flush would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 1
+    except OSError as error:
+        code = _report(
+            PolystateError(": ".join(map(str, filter(None, [error.filename, error.strerror or error]))))
+        )
+    sys.exit(code)
+
+
+def _run(args: Sequence[str] | None) -> int:
+    try:
+        code = root.main(args, "polystate", standalone_mode=False)
+    except PolystateError as error:
+        return _report(error)
+    except click.ClickException as error:
+        error.show()
+        return 1  # click's own 2 would read as "the plan has changes"
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("Interrupted.", err=True)
+        return 1
+    return code if isinstance(code, int) else 0
+
+
+def _report(error: PolystateError) -> int:
+    from polystate.cli.tables import printable
+
+    label = "Refused" if error.exit_code == 3 else "Error"
+    text = "\n".join(map(printable, str(error).split("\n")))
+    click.echo(f"{click.style(label + ':', fg='red', bold=True)} {text.removeprefix(label + ': ')}", err=True)
+    return error.exit_code

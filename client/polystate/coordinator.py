@@ -1,0 +1,259 @@
+"""The coordinator's HTTP API, as typed calls."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, TypeVar, overload
+
+import msgspec
+
+from polystate.transport import Exchange, Transport
+from polystate_core import listings as rows
+from polystate_core.errors import Invalid, Unauthenticated
+from polystate_core.wire import NAME_PATTERN, NAME_RULE, Changes
+
+DEFAULT_URL = "http://127.0.0.1:8470"
+
+T = TypeVar("T")
+Query = Mapping[str, object] | msgspec.Struct
+
+# The client picks a run's id and credential, so each of a run's calls can be repeated.
+_OF_A_RUN = re.compile(r"/v1/runs/.+|/v1/states/[^/]+/projects/[^/]+/runs(/[^/]+/errored)?")
+_PAGE_ROWS = 2000
+
+
+class Coordinator:
+    """Every call has timeouts and retries, and fails with one of polystate's own exceptions."""
+
+    def __init__(self, url: str, token: str) -> None:
+        self._transport = Transport(url)
+        self._token = token.strip().removeprefix("\ufeff").strip()
+        if not re.fullmatch(r"[ -~]*", self._token):
+            raise Unauthenticated(
+                "The token holds a line break or another character that no token has.",
+                "Set POLYSTATE_TOKEN to the token alone.",
+            )
+
+    @classmethod
+    def from_env(cls, state: str | None = None, project: str | None = None) -> Self:
+        """The coordinator at POLYSTATE_URL. With no POLYSTATE_TOKEN, a CI job logs in to `project`."""
+        return cls(
+            os.environ.get("POLYSTATE_URL", "").strip() or DEFAULT_URL, os.environ.get("POLYSTATE_TOKEN", "")
+        )
+
+    @property
+    def url(self) -> str:
+        return self._transport.url
+
+    def close(self) -> None:
+        self._transport.close()
+
+    @overload
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        reply: type[T],
+        query: Query | None = None,
+        token: str | None = None,
+        data: bytes | None = None,
+    ) -> T: ...
+
+    @overload
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Query | None = None,
+        token: str | None = None,
+        data: bytes | None = None,
+    ) -> bytes: ...
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        reply: type[Any] = bytes,
+        query: Query | None = None,
+        token: str | None = None,
+        data: bytes | None = None,
+    ) -> Any:
+        """Send `body` as JSON, or `data` as it is. With no `reply` type, the answer comes back as bytes."""
+        of_a_run = bool(_OF_A_RUN.fullmatch(path))
+        exchange = Exchange(
+            method,
+            path,
+            token=self._token if token is None else token,
+            query=_parameters(query),
+            content=data if body is None else _encoded(body),
+            repeatable=of_a_run or method == "GET",
+            patient=of_a_run,
+        )
+        content = self._transport.send(exchange)
+        if reply is bytes:
+            return content
+        try:
+            return msgspec.json.decode(content, type=reply)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise self._transport.foreign(str(error)) from None
+
+    def _pages(self, path: str, row: type[T], cursor: str, limit: int | None, query: Query) -> Iterator[T]:
+        """Newest first, fetched a page at a time as the caller reads on."""
+        page_type: Any = list[row]  # type: ignore[valid-type]
+        asked = _parameters(query)
+        while limit is None or limit > 0:
+            size = min(limit or _PAGE_ROWS, _PAGE_ROWS)
+            page = self.call("GET", path, reply=page_type, query={**asked, "limit": size})
+            yield from page
+            if len(page) < size:
+                return
+            asked["before"] = str(getattr(page[-1], cursor))
+            limit = limit and limit - size
+
+    def identity(self) -> rows.Identity:
+        return self.call("GET", "/v1/identity", reply=rows.Identity)
+
+    def owners(self, state: str, address: str | None = None) -> list[rows.OwnerRow]:
+        return self.call(
+            "GET", f"{state_path(state)}/owners", reply=list[rows.OwnerRow], query={"address": address}
+        )
+
+    def projects(self, state: str) -> list[rows.ProjectRow]:
+        return self.call("GET", f"{state_path(state)}/projects", reply=list[rows.ProjectRow])
+
+    def leftovers(self, state: str) -> list[rows.LeftoverRow]:
+        return self.call("GET", f"{state_path(state)}/leftovers", reply=list[rows.LeftoverRow])
+
+    def conflicts(self, state: str, *, status: str = "open") -> list[rows.ConflictRow]:
+        return list(
+            self._pages(f"{state_path(state)}/conflicts", rows.ConflictRow, "id", None, {"status": status})
+        )
+
+    def runs(self, state: str, *, limit: int | None = 100, **filters: object) -> Iterator[rows.RunRow]:
+        """Filters: `project`, `active`, `before`."""
+        return self._pages(f"{state_path(state)}/runs", rows.RunRow, "number", limit, filters)
+
+    def history(self, state: str, *, limit: int | None = 100, **filters: object) -> Iterator[rows.VersionRow]:
+        """Filters: `project`, `before`."""
+        return self._pages(f"{state_path(state)}/history", rows.VersionRow, "version", limit, filters)
+
+    def audit(self, *, limit: int | None = 100, **filters: object) -> Iterator[rows.EventRow]:
+        """Filters: `state`, `project`, `address`, `actor`, `kind`, `since`, `until`, `before`."""
+        return self._pages("/v1/audit", rows.EventRow, "id", limit, filters)
+
+    def jobs(self, *, limit: int | None = 100, **filters: object) -> Iterator[rows.JobRow]:
+        """Filters: `failing`, `before`."""
+        return self._pages("/v1/jobs", rows.JobRow, "id", limit, filters)
+
+    def job(self, job_id: int) -> rows.JobRow:
+        return self.call("GET", f"/v1/jobs/{job_id}", reply=rows.JobRow)
+
+    def states(self) -> list[rows.StateRow]:
+        return self.call("GET", "/v1/states", reply=list[rows.StateRow])
+
+    def create_state(self, asked: rows.NewState) -> rows.StateRow:
+        _name("state", asked.name)
+        return self.call("POST", "/v1/states", asked, reply=rows.StateRow)
+
+    def import_state(self, state: str, data: bytes) -> rows.StateRow:
+        return self.call("PUT", f"{state_path(state)}/file", data=data, reply=rows.StateRow)
+
+    def pull_state(self, state: str) -> bytes:
+        content = self.call("GET", f"{state_path(state)}/file")
+        if not re.match(rb"\s*\{", content):
+            raise self._transport.foreign("the answer is no state file")
+        return content
+
+    def rebuild_state(self, state: str) -> Changes:
+        return self.call("POST", f"{state_path(state)}/rebuild", reply=Changes)
+
+    def finish_adoption(self, state: str) -> rows.StateRow:
+        return self.call("POST", f"{state_path(state)}/finish-adoption", reply=rows.StateRow)
+
+    def tokens(self) -> list[rows.TokenRow]:
+        return self.call("GET", "/v1/tokens", reply=list[rows.TokenRow])
+
+    def create_token(self, asked: rows.NewToken) -> rows.IssuedToken:
+        _optional_names(state=asked.state, project=asked.project)
+        return self.call("POST", "/v1/tokens", asked, reply=rows.IssuedToken)
+
+    def revoke_token(self, token_id: str) -> rows.TokenRow:
+        return self.call("DELETE", f"/v1/tokens/{_id('token', token_id)}", reply=rows.TokenRow)
+
+    def assign(self, state: str, asked: rows.Assignment) -> Changes:
+        _name("project", asked.project)
+        return self.call("POST", f"{state_path(state)}/assign", asked, reply=Changes)
+
+    def forget(self, state: str, asked: rows.Forgetting) -> Changes:
+        return self.call("POST", f"{state_path(state)}/forget", asked, reply=Changes)
+
+    def retire(self, state: str, project: str, asked: rows.Retirement) -> Changes:
+        _optional_names(project=asked.to)
+        return self.call("POST", f"{project_path(state, project)}/retire", asked, reply=Changes)
+
+    def resolve(self, state: str, conflict_id: int, note: str = "") -> rows.ConflictRow:
+        path = f"{state_path(state)}/conflicts/{conflict_id}/resolve"
+        return self.call("POST", path, rows.Resolution(note), reply=rows.ConflictRow)
+
+    def unlock(self, state: str, run_id: str) -> rows.RunRow:
+        return self.call("POST", f"{state_path(state)}/runs/{_id('run', run_id)}/unlock", reply=rows.RunRow)
+
+    def preview_sweep(self, state: str) -> rows.Sweep:
+        return self.call("GET", f"{state_path(state)}/sweep", reply=rows.Sweep)
+
+    def request_sweep(self, state: str) -> rows.JobRow:
+        return self.call("POST", f"{state_path(state)}/sweep", reply=rows.JobRow)
+
+    def restore(self, state: str, asked: rows.Restore) -> Changes:
+        _optional_names(project=asked.project)
+        return self.call("POST", f"{state_path(state)}/restore", asked, reply=Changes)
+
+
+def state_path(state: str) -> str:
+    return f"/v1/states/{_name('state', state)}"
+
+
+def project_path(state: str, project: str) -> str:
+    return f"{state_path(state)}/projects/{_name('project', project)}"
+
+
+def _name(noun: str, text: str) -> str:
+    if not re.match(NAME_PATTERN, text):
+        raise Invalid(f"{text!r} cannot be a {noun}'s name.", f"Use {NAME_RULE}.")
+    return text
+
+
+def _optional_names(**names: str | None) -> None:
+    for noun, text in names.items():
+        if text is not None:
+            _name(noun, text)
+
+
+def _id(noun: str, text: str) -> str:
+    # The text is not repeated: people paste the token where its id belongs.
+    if not re.fullmatch(r"[0-9a-f]{1,32}", text):
+        listing = "runs" if noun == "run" else "admin token list"
+        raise Invalid(f"That is not a {noun}'s id.", f"`polystate {listing}` shows the ids.")
+    return text
+
+
+def _encoded(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        raise Invalid("An argument is not valid UTF-8 text.", "Nothing was sent.") from None
+
+
+def _parameters(query: Query | None) -> dict[str, str]:
+    given = msgspec.json.decode(_encoded(query or {}))
+    return {
+        name: value if isinstance(value, str) else _encoded(value).decode()
+        for name, value in given.items()
+        if value is not None
+    }
