@@ -1,0 +1,25 @@
+"""Writing to the user's terminal, which may be gone while Terraform still has a state to save."""
+
+import sys
+from contextlib import suppress
+from typing import TextIO
+
+
+def write(stream: TextIO, data: bytes) -> None:
+    with suppress(OSError, ValueError):
+        if hasattr(stream, "buffer"):
+            stream.flush()
+            stream.buffer.write(data)
+        else:
+            stream.write(data.decode(errors="replace"))
+        stream.flush()
+
+
+def tell(note: str) -> None:
+    """Notes go to standard error, so that standard output is Terraform's alone."""
+    text = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in note)
+    write(sys.stderr, f"polystate: {text}\n".encode())
+
+
+def has_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
