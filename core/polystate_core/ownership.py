@@ -118,6 +118,7 @@ class Settlement:
     wanted: AddressSet  # the claims that the checkout asks for
     uses: AddressSet
     needs_targets: bool = False
+    declared: AddressSet = field(default_factory=AddressSet)  # the wanted claims that have a block
 
 
 def read_uses(checkout: Checkout) -> AddressSet:
@@ -129,6 +130,19 @@ def read_uses(checkout: Checkout) -> AddressSet:
                 "Name it as in module.base.",
             )
     return uses
+
+
+def mentions(checkout: Checkout) -> list[str]:
+    """Every address on which settling this checkout depends."""
+    ends = [end for move in checkout.moved for end in (move.source, move.to)]
+    return [
+        *checkout.declared,
+        *(checkout.owns or []),
+        *checkout.uses,
+        *ends,
+        *checkout.removed,
+        *checkout.imports,
+    ]
 
 
 def _asked_for(checkout: Checkout) -> tuple[AddressSet, AddressSet, AddressSet]:
@@ -147,6 +161,12 @@ def _asked_for(checkout: Checkout) -> tuple[AddressSet, AddressSet, AddressSet]:
                 "Only its owner can share a module. Correct polystate.toml.",
             )
     return declared, wanted, AddressSet(address for address in uses if address.root in declared.roots)
+
+
+def declared_claims(checkout: Checkout) -> AddressSet:
+    """The claims that a checkout asks for and has a block for."""
+    declared, wanted, _ = _asked_for(checkout)
+    return AddressSet(address for address in wanted if address.root in declared.roots)
 
 
 def settle(
@@ -176,17 +196,22 @@ def settle(
             f"{mine[0]} is under `uses`, but project {standing.project} owns it.",
             f"{NOTHING_CHANGED}\nRemove it from `uses`, or hand it over: polystate release {mine[0]} --to PROJECT",
         )
+    # Taking back forgotten objects by accident would let this plan destroy them.
+    if not revive and (
+        given_up := [each for address in wanted for each in standing.forgotten.overlapping(address)]
+    ):
+        raise tombstoned(given_up[0])
     if not revive and not destroy:
         _check_tombstones(standing, wanted, AddressSet(arriving))
 
-    scope = AddressSet(address for address in wanted if address.root in declared.roots)
-    scope |= [part for end in leaving for part in standing.own_part(end)]
+    present = AddressSet(address for address in wanted if address.root in declared.roots)
+    scope = present | [part for end in leaving for part in standing.own_part(end)]
     for target in targets:
         if destroy:
             scope |= standing.own_part(target.claimable)
         _check_target(standing, target, scope)
     needs_targets = any(not scope.covers(address) and not uses.covers(address) for address in declared)
-    return Settlement(AddressSet(scope.outermost()), wanted, uses, needs_targets)
+    return Settlement(AddressSet(scope.outermost()), wanted, uses, needs_targets, present)
 
 
 def settle_reading(standing: Standing, checkout: Checkout | None, targets: Iterable[Address]) -> Settlement:

@@ -147,6 +147,13 @@ class StateFile:
     def live(self, address: Address) -> list[Entry]:
         return [entry for entry in self.within([address]).values() if entry.is_live]
 
+    def holds(self, address: Address) -> bool:
+        """Whether any live object is at or under `address`, which may be one instance of a resource."""
+        entries, key = self.live(address.claimable), address.steps[-1].key
+        if address == address.claimable:
+            return bool(entries)
+        return any(identity.key == key for entry in entries for identity in entry.objects())
+
     @cached_property
     def size(self) -> int:
         return sum(len(entry.raw) for group in self.groups.values() for entry in group.values())

@@ -1,5 +1,6 @@
 """What the client and the coordinator say to each other during a run."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -28,6 +29,10 @@ class Origin(Request, frozen=True):
     branch: Line = ""
     commit: Line = ""
     ci_url: Line = ""
+
+    def without_credentials(self) -> "Origin":
+        repo, ci_url = (re.sub(r"(?<=://)[^/]*@", "", url) for url in (self.repo, self.ci_url))
+        return Origin(repo, self.branch, self.commit, ci_url)
 
 
 class Move(Request, frozen=True):

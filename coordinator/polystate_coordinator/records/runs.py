@@ -1,13 +1,16 @@
 """Runs, with their saved plans and uploads."""
 
 from datetime import datetime
+from functools import cached_property
 
+import msgspec
 from sqlalchemy import ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from polystate_coordinator.records.base import Base, Created, Id, ProjectId, StateId
 from polystate_coordinator.records.ownership import Project
 from polystate_core.listings import Party
+from polystate_core.wire import RunRequest
 
 
 class Run(Base):
@@ -31,7 +34,7 @@ class Run(Base):
     branch: Mapped[str]
     commit: Mapped[str]
     ci_url: Mapped[str]
-    request: Mapped[bytes | None] = mapped_column(deferred=True)
+    request: Mapped[bytes] = mapped_column(deferred=True)
     grant: Mapped[bytes | None] = mapped_column(deferred=True)  # kept while it runs, for a repeated request
 
     status: Mapped[str]
@@ -49,6 +52,10 @@ class Run(Base):
     heartbeat_at: Mapped[Created]
     started_at: Mapped[datetime | None]
     ended_at: Mapped[datetime | None]
+
+    @cached_property
+    def asked(self) -> RunRequest:
+        return msgspec.json.decode(self.request, type=RunRequest)
 
     @property
     def party(self) -> Party:
@@ -85,4 +92,5 @@ class Upload(Base):
     key: Mapped[str | None]  # None once it has expired
     status: Mapped[str]  # committed, outdated, kept, recovered or discarded
     reason: Mapped[str] = mapped_column(default="")
+    seconds: Mapped[float] = mapped_column(default=0.0)  # from its arrival to its commit
     created_at: Mapped[Created]

@@ -126,11 +126,11 @@ def unforget(txn: Txn, addresses: AddressSet) -> None:
                 )
 
 
-def lapse(txn: Txn, project: Project, *, reserved_too: bool = False) -> list[str]:
-    """End the claims that are empty and undeclared."""
+def lapse(txn: Txn, project: Project, asked: Iterable[Address], *, reserved_too: bool = False) -> list[str]:
+    """End the claims that are empty, and neither declared nor `asked` for by the manifest."""
     if project.declared is None:
         return []
-    declared, shared = AddressSet.parse(project.declared), shares.of(txn, project)
+    declared, shared = AddressSet.parse(project.declared) | asked, shares.of(txn, project)
     lapsed = []
     for claim in txn.rows(Claim, Claim.project_id == project.id):
         address, share = parse(claim.address), shared.get(claim.address)
@@ -145,17 +145,3 @@ def lapse(txn: Txn, project: Project, *, reserved_too: bool = False) -> list[str
         cut_out(txn, AddressSet(lapsed))
         shares.follow_claims(txn, {address.root for address in lapsed})
     return [f"{address} is empty and no longer declared, so its claim has lapsed." for address in lapsed]
-
-
-def bury(txn: Txn, address: Address, project: str | None) -> None:
-    if not txn.rows(Tombstone, Tombstone.address == str(address)):
-        txn.db.add(Tombstone(state_id=txn.state.id, address=str(address)))
-        txn.audit("tombstone.set", project=project, address=address)
-
-
-def unbury(txn: Txn, addresses: AddressSet, project: str) -> list[str]:
-    lifted = [row for row in txn.rows(Tombstone) if addresses.overlapping(parse(row.address))]
-    for row in lifted:
-        txn.db.delete(row)
-        txn.audit("tombstone.lifted", project=project, address=row.address)
-    return [f"{row.address} may be created again." for row in lifted]

@@ -109,6 +109,18 @@ def end(txn: Txn, run: Run, status: str) -> None:
         jobs.enqueue(txn, "sweep")
 
 
+def revive(txn: Txn, run: Run) -> None:
+    run.status, run.ended_at, run.heartbeat_at = "running", None, txn.now
+    withdraw_warning(run)
+    if run.writes:
+        txn.audit("run.resumed", run.command, project=run.project.name, run=run.id)
+
+
+def withdraw_warning(run: Run) -> None:
+    if run.id in run.project.warning:
+        run.project.warning = ""
+
+
 def extend_all(stack: Stack) -> None:
     """At start: no client could send a heartbeat while the coordinator was down."""
     with stack.database.write() as db:

@@ -1,6 +1,6 @@
 """Granting, publishing and reading shares."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -131,7 +131,8 @@ def _unavailable(txn: Txn, project: str, address: str, share: Share | None) -> R
             f"then runs: polystate {'register' if share else 'apply'}"
         )
     else:
-        problem = f"{address} belongs to {owner.as_owner}, which has {'destroyed' if share.withdrawn else 'not published'} it."
+        what = "destroyed" if share.withdrawn else "not published"
+        problem = f"{address} belongs to {owner.as_owner}, which has {what} it."
         remedy = f"{owner.name} publishes its outputs by running: polystate apply"
     return Refused(problem, f"{NOTHING_CHANGED}\n{remedy}")
 
@@ -139,15 +140,26 @@ def _unavailable(txn: Txn, project: str, address: str, share: Share | None) -> R
 def changed_since(txn: Txn, project: str, digests: dict[str, str]) -> list[str]:
     """In words, each share that this project would now read differently."""
     recorded = _at(txn, digests)
-    changed = []
-    for address, digest in digests.items():
-        share = recorded.get(address)
-        published = seen_by(project, share)
-        if share is None or published is None:
-            changed.append(f"{address} is no longer shared with {project}")
-        elif published.digest != digest or share.withdrawn:
-            changed.append(f"the outputs of {address} were changed by {share.changed_by}")
-    return changed
+    changes = (change_to(project, address, recorded.get(address), read) for address, read in digests.items())
+    return [change for change in changes if change]
+
+
+def change_to(project: str, address: str, share: Share | None, digest: str) -> str | None:
+    published = seen_by(project, share)
+    if share is None or published is None:
+        return f"{address} is no longer shared with {project}"
+    if _digest(share, published) != digest:
+        return f"the outputs of {address} were changed by {share.changed_by}"
+    return None
+
+
+def digests(txn: Txn, read: Mapping[str, Published | None]) -> dict[str, str]:
+    recorded = _at(txn, read)
+    return {address: _digest(recorded[address], each) for address, each in read.items() if each}
+
+
+def _digest(share: Share, published: Published) -> str:
+    return f"{published.digest}{' withdrawn' if share.withdrawn else ''}"
 
 
 def flag(txn: Txn, roots: Iterable[str], by: str, *, objects: bool) -> None:

@@ -1,0 +1,58 @@
+"""What the end of a run settles: its project's declarations, shares, lapsed claims and trespasses."""
+
+from polystate_coordinator.records import Run
+from polystate_coordinator.services import claims, conflicts, leases, plans, shares
+from polystate_coordinator.services.transactions import Txn
+from polystate_core import leftovers, ownership
+from polystate_core.addresses import AddressSet, parse
+from polystate_core.ownership import Dispute
+from polystate_core.wire import Outcome, RunRequest
+
+
+def record(txn: Txn, run: Run, outcome: Outcome) -> list[str]:
+    if run.started_at is None:
+        return []
+    asked = run.asked
+    if outcome.trespasses:
+        _report_trespasses(txn, run, outcome.trespasses)
+    elif outcome.status == "done" and run.mode in ("plan", "apply") and not asked.targets:
+        conflicts.close_withdrawn(txn, run.party, ["trespass"])
+    if not run.writes or run.superseded:
+        return []
+    leases.withdraw_warning(run)
+    if run.mode == "apply" and outcome.applied:
+        asked = _as_planned(txn, run)
+        _record_apply(txn, run, asked, outcome)
+    return claims.lapse(txn, run.project, map(parse, (asked.checkout and asked.checkout.owns) or []))
+
+
+def _as_planned(txn: Txn, run: Run) -> RunRequest:
+    return plans.find(txn, run.project, run.asked.plan).run.asked if run.asked.plan else run.asked
+
+
+def _record_apply(txn: Txn, run: Run, asked: RunRequest, outcome: Outcome) -> None:
+    project, mine = run.project, claims.of(txn, run.project)
+    assert asked.checkout is not None
+    declared = ownership.declared_claims(asked.checkout)
+    project.declared, project.outputs_stale = declared.texts(), not outcome.outputs_current
+    shares.publish(txn, run, outcome.published)
+    if asked.destroy and not any(map(txn.file.live, mine)):
+        project.uses, project.shares_applied = [], {}
+    elif outcome.in_step:
+        project.shares_applied = run.shares_read
+        # What this checkout leaves out may still be built on a share that it no longer names.
+        if not any(leftovers.outside(declared, mine, txn.file)):
+            project.uses = run.uses
+
+
+def _report_trespasses(txn: Txn, run: Run, texts: list[str]) -> None:
+    addresses = [parse(text).claimable for text in texts]
+    owners = claims.owners(txn, {address.root for address in addresses})
+    owned, scope = AddressSet(owners), AddressSet.parse(run.scope)
+    disputes = {}
+    for address in addresses:
+        claim = owned.covering(address)
+        place = claim or (owned | scope).widest_apart(address)
+        if claim is None or owners[claim].project != run.project.name:
+            disputes[place] = Dispute("trespass", place, owners[claim] if claim else None)
+    conflicts.report_disputes(txn, run.party, list(disputes.values()))

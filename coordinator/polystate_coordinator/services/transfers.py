@@ -1,0 +1,210 @@
+"""Changes of ownership outside a run: registering, releasing, assigning, forgetting and retiring."""
+
+from sqlalchemy import delete
+
+from polystate_coordinator.records import Binding, Conflict, Forgotten, Offer, Project, Run, Token
+from polystate_coordinator.services import (
+    access,
+    claims,
+    conflicts,
+    jobs,
+    leases,
+    outputs,
+    projects,
+    shared_file,
+    shares,
+    tombstones,
+    versions,
+)
+from polystate_coordinator.services.access import Caller
+from polystate_coordinator.services.transactions import Txn, changing
+from polystate_coordinator.stack import Stack
+from polystate_core import ownership
+from polystate_core.addresses import Address, AddressSet, did_you_mean, parse, parse_claim
+from polystate_core.errors import Invalid, NotFound, Refused
+from polystate_core.listings import Assignment, Forgetting, Party, Retirement
+from polystate_core.ownership import NOTHING_CHANGED, shell_word
+from polystate_core.patches import Patch
+from polystate_core.slices import Private
+from polystate_core.wire import Changes, Registration, Release
+
+_ASKING = ("overlap", "trespass", "unowned")
+
+
+def register(stack: Stack, state_id: int, caller: Caller, name: str, asked: Registration) -> Changes:
+    origin, checkout = asked.origin.without_credentials(), asked.checkout
+    asker = Party(name, origin.repo, origin.branch, origin.commit, origin.ci_url)
+    shared_file.settle(stack, state_id)
+    with (
+        conflicts.recording_refusals(stack, state_id, caller.actor, asker),
+        changing(stack, state_id, caller.actor) as txn,
+    ):
+        project = projects.ensure(txn, name)
+        standing = claims.standing(
+            txn, project, ownership.mentions(checkout), may_adopt=caller.role == "admin"
+        )
+        settled = ownership.settle(standing, checkout, revive=True)
+        claims.check_count(txn, project, len(settled.wanted))
+        leases.require_free(txn, [each for each in settled.wanted if not standing.mine.covers(each)], name)
+        project.repo = origin.repo or project.repo
+        project.declared, project.uses = settled.declared.texts(), settled.uses.texts()
+        notes = claims.take(txn, project, settled.wanted, reserve=True)
+        notes += tombstones.lift(txn, settled.wanted, name)
+        notes += shares.grant(txn, project, checkout, settled.scope, explicit=True)
+        notes += claims.lapse(txn, project, settled.wanted, reserved_too=True)
+        conflicts.close_withdrawn(txn, asker, ["overlap", "unowned"])
+        txn.audit("project.registered", project=name)
+        return Changes(notes or [f"Project {name} is registered as it stands."])
+
+
+def release(stack: Stack, state_id: int, caller: Caller, name: str, asked: Release) -> Changes:
+    address = parse_claim(asked.address)
+    _one_fate(asked.to, asked.forget)
+    shared_file.settle(stack, state_id)
+    with (
+        conflicts.recording_refusals(stack, state_id, caller.actor, Party(name)),
+        changing(stack, state_id, caller.actor) as txn,
+    ):
+        project = projects.find(txn, name)
+        standing = claims.standing(txn, project, [asked.address], may_adopt=False)
+        parts = standing.own_part(address)
+        if not parts:
+            standing.require(each for each in standing.trespasses(address) if each.owner)
+            nearest = did_you_mean(str(address), standing.mine.texts())
+            raise Refused(f"Project {name} does not own {address}.", nearest + NOTHING_CHANGED)
+        if asked.to:
+            return Changes([note for part in parts for note in _offer(txn, project, part, asked.to)])
+        return Changes(_give_up(txn, parts, forget=asked.forget, allow_dependents=asked.allow_dependents))
+
+
+def _one_fate(to: str | None, forget: bool) -> None:
+    if to and forget:
+        raise Invalid("--to hands objects over and --forget drops them. Give one of the two.")
+
+
+def _offer(txn: Txn, project: Project, address: Address, recipient: str) -> list[str]:
+    for offer in txn.rows(Offer, Offer.project_id == project.id):
+        if address.overlaps(parse(offer.address)):
+            txn.db.delete(offer)
+    if recipient == project.name:
+        txn.audit("offer.withdrawn", project=project.name, address=address)
+        return [f"{address} is offered to nobody."]
+    txn.db.add(Offer(state_id=txn.state.id, project_id=project.id, address=str(address), recipient=recipient))
+    txn.audit("offer.made", f"To {recipient}.", project=project.name, address=address)
+    notes = [
+        f"{address} is offered to {recipient}. It passes when {recipient} registers or applies a checkout that declares it."
+    ]
+    if not txn.rows(Project, Project.name == recipient):
+        notes.append(
+            f"There is no project {recipient} yet. If that is a slip, release it again to the right one."
+        )
+    return notes
+
+
+def _give_up(txn: Txn, parts: list[Address], *, forget: bool, allow_dependents: bool) -> list[str]:
+    leases.require_free(txn, parts)
+    if not allow_dependents:
+        shares.require_unused(txn, parts)
+    if forget:
+        _require_whole(txn, parts)
+    addresses = AddressSet(parts)
+    losers = claims.cut_out(txn, addresses)
+    shares.follow_claims(txn, addresses.roots)
+    notes = []
+    for part in parts:
+        loser = losers.get(part)
+        if forget and txn.file.within([part]):
+            if not txn.rows(Forgotten, Forgotten.address == str(part)):
+                txn.db.add(Forgotten(state_id=txn.state.id, address=str(part), project=loser))
+            tombstones.place(txn, part, loser)
+            notes.append(
+                f"{part} is forgotten. After the grace period a sweep drops it from the state and leaves the "
+                "infrastructure running. Until then, `polystate register` or `admin assign` takes it back."
+            )
+        elif txn.file.live(part):
+            notes.append(
+                f"{part} is released. Its objects stay in the state, unowned, until an admin assigns them."
+            )
+        else:
+            notes.append(f"{part} is released.")
+        txn.audit("claim.forgotten" if forget else "claim.released", project=loser, address=part)
+    if forget:
+        unowned = conflicts.open_ones(txn, Conflict.kind == "unowned")
+        conflicts.close(
+            txn, [each for each in unowned if addresses.covers(parse(each.address))], "It was forgotten."
+        )
+    jobs.enqueue(txn, "sweep")
+    return notes
+
+
+def _require_whole(txn: Txn, parts: list[Address]) -> None:
+    """The owner's next plan would ask for the whole module again, and destroy the part."""
+    owners = claims.owners(txn, {part.root for part in parts})
+    for part in parts:
+        claim = AddressSet(owners).covering(part)
+        if claim and claim != part:
+            declared = projects.find(txn, owners[claim].project).declared
+            if declared is None or AddressSet.parse(declared).covers(part):
+                raise Refused(
+                    f"{part} is a part of {claim}, which {owners[claim]} still declares.",
+                    f"{NOTHING_CHANGED}\nTo forget that part alone, its owner writes a `removed` block, or runs: "
+                    f"polystate state rm {shell_word(part)}",
+                )
+
+
+def assign(stack: Stack, state_id: int, actor: str, asked: Assignment) -> Changes:
+    shared_file.settle(stack, state_id)
+    with changing(stack, state_id, actor) as txn:
+        address = claims.checked(txn, parse_claim(asked.address))
+        leases.require_free(txn, [address])
+        notes = claims.take(txn, projects.ensure(txn, asked.project), [address], reserve=True)
+        notes = notes or [f"{asked.project} owns {address} already."]
+        if not txn.file.live(address):
+            notes.append(
+                f"The state holds nothing there yet. {did_you_mean(str(address), txn.file.groups)}".strip()
+            )
+        return Changes(notes + tombstones.lift(txn, AddressSet([address]), asked.project))
+
+
+def forget(stack: Stack, state_id: int, actor: str, asked: Forgetting) -> Changes:
+    address = parse_claim(asked.address)
+    shared_file.settle(stack, state_id)
+    with changing(stack, state_id, actor) as txn:
+        if not txn.file.within([address]):
+            nearest = did_you_mean(str(address), txn.file.groups)
+            raise NotFound(f"State {txn.state.name} holds nothing at {address}.", nearest + NOTHING_CHANGED)
+        return Changes(_give_up(txn, [address], forget=True, allow_dependents=asked.allow_dependents))
+
+
+def retire(stack: Stack, state_id: int, actor: str, name: str, asked: Retirement) -> Changes:
+    _one_fate(asked.to, asked.forget)
+    if asked.to == name:
+        raise Invalid(f"Project {name} cannot be retired to itself.")
+    with shared_file.editing(stack, state_id, actor) as txn:
+        project = projects.find(txn, name)
+        mine = claims.of(txn, project).outermost()
+        leases.require_free(txn, mine, name)
+        if asked.to:
+            notes = claims.take(txn, projects.find(txn, asked.to), mine, reserve=True)
+        else:
+            notes = _give_up(txn, mine, forget=asked.forget, allow_dependents=asked.allow_dependents)
+        patch = Patch()
+        if outputs.replace(txn, project, Private(), patch):
+            versions.record(txn, "retire", patch, project=project)
+        project.retired, project.declared, project.uses, project.shares_applied = True, None, [], {}
+        _end_access(txn, project)
+        asking = conflicts.open_ones(
+            txn, Conflict.project == name, Conflict.kind.in_((*_ASKING, "outside-write"))
+        )
+        conflicts.close(txn, asking, f"{name} was retired.")
+        txn.audit("project.retired", project=name)
+        return Changes([*notes, f"Project {name} is retired, and its tokens and CI logins no longer work."])
+
+
+def _end_access(txn: Txn, project: Project) -> None:
+    state = txn.state.name
+    access.revoke_where(txn.db, txn.actor, Token.state == state, Token.project == project.name)
+    txn.db.execute(delete(Binding).filter_by(state=state, project=project.name))
+    txn.db.execute(delete(Offer).filter_by(state_id=txn.state.id, recipient=project.name))
+    for run in txn.rows(Run, Run.project_id == project.id, Run.status == "waiting"):
+        leases.end(txn, run, "cancelled")

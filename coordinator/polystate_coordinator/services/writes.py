@@ -1,0 +1,139 @@
+"""Terraform's backend: serving a run its slice, and committing or keeping what it uploads."""
+
+import hashlib
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sqlalchemy import update
+
+from polystate_coordinator.records import Run, State, Upload
+from polystate_coordinator.services import conflicts, ledger, outputs, shared_file, tombstones, versions
+from polystate_coordinator.services.transactions import Txn, changing, reading
+from polystate_coordinator.stack import Stack
+from polystate_core import slices, statefile
+from polystate_core.addresses import AddressSet
+from polystate_core.errors import BrokenState, Locked, Refused, WrongMoment
+from polystate_core.patches import Patch
+from polystate_core.statefile import StateFile
+
+
+def slice_of(stack: Stack, run: Run) -> bytes:
+    if run.superseded or run.status not in ("running", "abandoned"):
+        raise WrongMoment(
+            f"Run {run.id} is {'superseded' if run.superseded else run.status}, so it cannot read."
+        )
+    with reading(stack, run.state_id) as txn:
+        run = txn.db.get_one(Run, run.number)
+        scope, project = AddressSet.parse(run.scope), run.project
+        return slices.cut(
+            txn.file, scope, project.private, exports=run.exports, lineage=project.lineage, serial=run.serial
+        )
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An upload that is whole, and safe in storage."""
+
+    file: StateFile
+    digest: str
+    key: str
+
+    def row(self, txn: Txn, run: Run, status: str) -> Upload:
+        row = Upload(state_id=run.state_id, run=run, digest=self.digest, key=self.key, status=status)
+        row.serial = self.file.serial
+        txn.db.add(row)
+        return row
+
+    def repeat_of(self, txn: Txn, run: Run) -> Upload | None:
+        """The record of an upload that has been seen before, or that a later one of its run overtook."""
+        earlier = txn.rows(Upload, Upload.run_id == run.id)
+        if same := next((row for row in earlier if row.digest == self.digest), None):
+            return same
+        overtaken = any(row.status == "committed" and row.serial > self.file.serial for row in earlier)
+        return (
+            self.row(txn, run, "outdated") if overtaken and self.file.lineage == run.project.lineage else None
+        )
+
+
+def store(stack: Stack, run: Run, data: bytes) -> Stored:
+    # A plan's token must not be able to block applies by having a write kept.
+    if not run.writes or run.started_at is None:
+        raise Refused(f"Run {run.id} was never allowed to write.", "Nothing was changed.")
+    file = statefile.parse(data, max_depth=stack.settings.max_json_depth)
+    with stack.database.read() as db:
+        key = f"{db.get_one(State, run.state_id).blobs}uploads/{uuid.uuid4().hex}.tfstate"
+    stack.storage.put(key, data)
+    return Stored(file, hashlib.sha256(data).hexdigest(), key)
+
+
+def accept(stack: Stack, run: Run, data: bytes) -> None:
+    arrived = time.monotonic()
+    stored = store(stack, run, data)
+    if run.status != "running":
+        # It held no lock meanwhile, so plain Terraform may have written.
+        with suppress(BrokenState):
+            shared_file.settle(stack, run.state_id)
+    ledger.current(stack, run.state_id)
+    with changing(stack, run.state_id, run.actor) as txn:
+        run = txn.db.get_one(Run, run.number)
+        upload = stored.repeat_of(txn, run) or _commit(txn, run, stored)
+    if upload.status in ("kept", "discarded"):
+        raise WrongMoment(
+            f"The write was kept aside: {upload.reason}.", f"To merge it, run: polystate recover {run.id}"
+        )
+    # The write is recorded, so it is safe even where the file has to wait.
+    with suppress(Locked, BrokenState):
+        shared_file.flush(stack, run.state_id)
+    with stack.database.write() as db:
+        untimed = update(Upload).where(Upload.id == upload.id, Upload.seconds == 0)
+        db.execute(untimed.values(seconds=time.monotonic() - arrived))
+
+
+def _commit(txn: Txn, run: Run, stored: Stored) -> Upload:
+    scope, project = AddressSet.parse(run.scope), run.project
+    write = slices.sort_upload(stored.file, scope, project.private, run.exports)
+    if reason := _objection(txn, run, stored.file, write):
+        return keep_aside(txn, run, stored, reason)
+    patch = Patch(slices.merge(txn.file, scope, write.entries))
+    run.serial = stored.file.serial
+    # Terraform also uploads when nothing has changed. A version for that would void saved plans.
+    if outputs.replace(txn, project, write.private, patch) or patch.entries:
+        versions.record(txn, "write", patch, project=project, run=run)
+        tombstones.follow_write(txn, run)
+    run.base_version = txn.state.version
+    return stored.row(txn, run, "committed")
+
+
+def _objection(txn: Txn, run: Run, file: StateFile, write: slices.Write) -> str | None:
+    if write.strays:
+        return f"it holds {write.strays[0]}, which is outside the run's scope"
+    if run.superseded:
+        return "the run had been superseded by another writer or by an admin"
+    if run.status not in ("running", "abandoned", "unlocked"):
+        return "the run had already ended"
+    if file.lineage != run.project.lineage:
+        return "it has another lineage than the slice that the run was served"
+    if file.serial < run.serial:
+        return "it is older than the slice that the run was served"
+    if txn.rows(Upload, Upload.run_id == run.id, Upload.status == "kept"):
+        return "an earlier write of the run was kept aside"
+    return None
+
+
+def keep_aside(txn: Txn, run: Run, stored: Stored, reason: str) -> Upload:
+    upload = stored.row(txn, run, "kept")
+    upload.reason = reason
+    project = run.project.name
+    conflicts.report(
+        txn,
+        "kept-write",
+        run.scope[0] if run.scope else "",
+        project=project,
+        subject=run.id,
+        sides=[run.party],
+        detail=f"A write of run {run.id} was kept aside: {reason}.",
+        commands=[f"polystate recover {run.id}{flag}  # in {project}'s repo" for flag in ("", " --discard")],
+    )
+    return upload
