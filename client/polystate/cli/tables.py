@@ -31,6 +31,10 @@ def say(text: str, *, err: bool = False) -> None:
     click.echo("\n".join(map(printable, text.split("\n"))), err=err)
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def cell(value: object, *, terminal: bool) -> str:
     match value:
         case None | "" | []:
@@ -105,6 +109,7 @@ def write_json(rows: Iterable[msgspec.Struct]) -> None:
         out.write(separator + text.encode())
         separator, row = b",\n", next(rows, None)
     out.write(b"]\n" if separator == b"\n" else b"\n]\n")
+    out.flush()
 
 
 def write_csv(rows: Iterable[Row], kind: type[Row]) -> None:
@@ -117,6 +122,7 @@ def write_csv(rows: Iterable[Row], kind: type[Row]) -> None:
     writer.writerow(kind.__struct_fields__)
     for part in (first, rows):
         writer.writerows(map(_inert, msgspec.structs.astuple(row)) for row in part)
+    sys.stdout.flush()
 
 
 def _inert(value: object) -> str:

@@ -1,0 +1,121 @@
+"""`polystate admin token` and `polystate admin oidc`: who may call."""
+
+import math
+from datetime import UTC, datetime
+from typing import get_args
+
+import click
+
+from polystate.cli import options
+from polystate.cli.options import connect, json_option, state_option
+from polystate.cli.tables import Columns, say, show
+from polystate_core.listings import NewToken, Role, TokenRow
+from polystate_core.logins import DEFAULT_AUDIENCE, BindingRow, NewBinding, Provider
+
+
+@click.group()
+def token() -> None:
+    """Create, list and revoke tokens."""
+
+
+@token.command()
+@click.option("--role", type=click.Choice(get_args(Role)), required=True)
+@click.option("--state", metavar="NAME", help=f"For apply and plan. {options.STATE_HELP}")
+@click.option("--project", metavar="NAME", help="For apply and plan: the project.")
+@click.option("--name", default="", help="What the audit trail calls it.")
+@click.option("--expires-in", type=options.DURATION, help="Its lifetime, such as 12h or 90d. Default: no end.")
+def create(role: Role, state: str | None, project: str | None, name: str, expires_in: float | None) -> None:
+    """Make a token and print it. It cannot be shown again."""
+    if role in ("apply", "plan"):
+        state = options.required_state(state)
+    seconds = None if expires_in is None else math.ceil(expires_in)
+    issued = connect().create_token(NewToken(role, state, project, name, seconds))
+    say(f"Created token {issued.id}. It is shown only this once.", err=True)
+    click.echo(issued.token)
+
+
+def _status(row: TokenRow) -> str:
+    if row.revoked_at:
+        return "revoked"
+    return "expired" if row.expires_at and row.expires_at <= datetime.now(UTC) else "valid"
+
+
+@token.command("list")
+@json_option
+def list_tokens(as_json: bool) -> None:
+    """List the tokens, without their secrets."""
+    columns: Columns[TokenRow] = {
+        "id": lambda row: row.id,
+        "name": lambda row: row.name,
+        "role": lambda row: row.role,
+        "state": lambda row: row.state,
+        "project": lambda row: row.project,
+        "created": lambda row: row.created_at,
+        "expires": lambda row: row.expires_at,
+        "status": _status,
+    }
+    show(connect().tokens(), columns, as_json=as_json, empty="There is no token.")
+
+
+@token.command()
+@click.argument("token_id", metavar="ID")
+def revoke(token_id: str) -> None:
+    """End a token, its runs and its console sign-ins."""
+    row = connect().revoke_token(token_id)
+    say(f"Revoked token {row.id} ({row.name}).")
+
+
+@click.group()
+def oidc() -> None:
+    """Let CI jobs log in with no stored secret."""
+
+
+@oidc.command()
+@click.argument("project")
+@state_option
+@click.option("--provider", type=click.Choice(get_args(Provider)), required=True)
+@click.option("--repo-id", required=True, metavar="N", help="GitHub's repository id, or GitLab's project id.")
+@click.option("--apply-branch", "branches", multiple=True, metavar="NAME", help="May apply. Can be repeated.")
+@click.option("--issuer", metavar="URL", help="For GitHub Enterprise or a GitLab of your own.")
+@click.option("--audience", default=DEFAULT_AUDIENCE, show_default=True, help="What its ID tokens are for.")
+def bind(
+    project: str,
+    state: str,
+    provider: Provider,
+    repo_id: str,
+    branches: tuple[str, ...],
+    issuer: str | None,
+    audience: str,
+) -> None:
+    """Bind a repo to a project: any branch may plan, named branches may apply."""
+    if not (repo_id.isascii() and repo_id.isdigit()):
+        raise click.UsageError("--repo-id takes the repo's number, since its name can pass to someone else.")
+    asked = NewBinding(state, project, provider, repo_id, list(branches), issuer, audience)
+    row = connect().bind(asked)
+    applying = f"{', '.join(row.apply_branches)} may apply" if row.apply_branches else "none may apply"
+    say(f"Binding {row.id}: every branch of repo {row.repo_id} at {row.issuer} may plan {project}; {applying}.")
+
+
+@oidc.command("list")
+@json_option
+def list_bindings(as_json: bool) -> None:
+    """List the bindings."""
+    columns: Columns[BindingRow] = {
+        "id": lambda row: row.id,
+        "state": lambda row: row.state,
+        "project": lambda row: row.project,
+        "provider": lambda row: row.provider,
+        "issuer": lambda row: row.issuer,
+        "repo id": lambda row: row.repo_id,
+        "audience": lambda row: row.audience,
+        "apply branches": lambda row: row.apply_branches,
+    }
+    show(connect().bindings(), columns, as_json=as_json, empty="There is no binding.")
+
+
+@oidc.command()
+@click.argument("binding", metavar="ID", type=options.NUMBER)
+def unbind(binding: int) -> None:
+    """Remove a binding, and revoke the tokens that its jobs hold."""
+    row = connect().unbind(binding)
+    say(f"Repo {row.repo_id} at {row.issuer} can no longer log in to {row.project}.")

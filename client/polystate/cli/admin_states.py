@@ -1,0 +1,81 @@
+"""`polystate admin state`."""
+
+import sys
+from typing import BinaryIO, get_args
+
+import click
+
+from polystate.cli.options import connect, json_option, lock_timeout_option, report, when_unlocked
+from polystate.cli.tables import Columns, say, show
+from polystate_core.errors import Invalid
+from polystate_core.listings import LockMode, NewState, StateRow
+
+
+@click.group("state")
+def states() -> None:
+    """Create, list and read shared states."""
+
+
+@states.command()
+@click.argument("name")
+@click.option("--from", "source", type=click.File("rb"), metavar="FILE", help="Start from a copy of this file.")
+@click.option("--at", metavar="s3://BUCKET/KEY", help="Adopt this file where it is.")
+@click.option("--lock", type=click.Choice(get_args(LockMode)), help="How its s3 backend locks. Default: tflock.")
+@click.option("--dynamodb-table", metavar="TABLE", help="The backend's dynamodb_table.")
+def create(
+    name: str, source: BinaryIO | None, at: str | None, lock: LockMode | None, dynamodb_table: str | None
+) -> None:
+    """Create a state: empty, from a file, or on an existing S3 key."""
+    if source and at is not None:
+        raise click.UsageError("Give --from or --at, not both.")
+    if at == "" or (not at and (lock or dynamodb_table)):
+        raise click.UsageError("Give --at s3://BUCKET/KEY, which --lock and --dynamodb-table describe.")
+    if source:
+        if not (data := source.read()):
+            raise Invalid(f"{source.name} is empty.", "Make the file with `terraform state pull`.")
+        row = connect().import_state(name, data)
+    else:
+        row = connect().create_state(NewState(name, at, lock or "tflock", dynamodb_table))
+    say(f"Created state {row.name}.")
+    if row.adopting:
+        say(f"Give each module an owner:  polystate admin assign ADDRESS PROJECT --state {name}")
+        say(f"When all have one:          polystate admin state finish-adoption {name}")
+
+
+@states.command("list")
+@json_option
+def list_(as_json: bool) -> None:
+    """List the states."""
+    columns: Columns[StateRow] = {
+        "state": lambda row: row.name,
+        "version": lambda row: row.version,
+        "created": lambda row: row.created_at,
+        "adopting": lambda row: "yes" if row.adopting else "no",
+        "location": lambda row: row.location,
+    }
+    empty = "There is no state. Create one: polystate admin state create NAME"
+    show(connect().states(), columns, as_json=as_json, empty=empty)
+
+
+@states.command()
+@click.argument("name")
+def pull(name: str) -> None:
+    """Print the shared file, secrets included."""
+    sys.stdout.buffer.write(connect().pull_state(name))
+
+
+@states.command()
+@click.argument("name")
+@lock_timeout_option
+def rebuild(name: str, lock_timeout: float) -> None:
+    """Write a lost or damaged shared file again from its history."""
+    coordinator = connect()
+    report(when_unlocked(lambda: coordinator.rebuild_state(name), lock_timeout))
+
+
+@states.command("finish-adoption")
+@click.argument("name")
+def finish_adoption(name: str) -> None:
+    """From now on, treat what nobody owns as a leftover."""
+    connect().finish_adoption(name)
+    say(f"The adoption of state {name} is finished. Live objects that nobody owns now become conflicts.")

@@ -1,0 +1,129 @@
+"""What the listings and the admin commands have in common."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import TypeVar
+
+import click
+
+from polystate.cli.tables import say
+from polystate.coordinator import Coordinator
+from polystate_core.errors import Invalid, Locked
+from polystate_core.wire import Changes
+
+T = TypeVar("T")
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|[smhdw])"
+
+
+def _seconds(text: str) -> float | None:
+    if text == "0" or re.fullmatch(f"(?:{_PART})+", text):
+        return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
+    return None
+
+
+class _Duration(click.ParamType):
+    name = "duration"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        seconds = _seconds(value.strip())
+        if seconds is None:
+            self.fail(f"{value!r} is not a duration such as 30s, 10m, 1h30m or 90d.", param, ctx)
+        return seconds
+
+
+class _Moment(click.ParamType):
+    name = "time"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
+        try:
+            if (ago := _seconds(value.strip())) is not None:
+                return datetime.now(UTC) - timedelta(seconds=ago)
+            return datetime.fromisoformat(value.strip()).astimezone(UTC)
+        except (ValueError, OverflowError):
+            self.fail(f"{value!r} is not a time such as 2026-03-01, 2026-03-01T14:00Z or 7d (ago).", param, ctx)
+
+
+DURATION = _Duration()
+MOMENT = _Moment()
+NUMBER = click.IntRange(1, 2**53)
+
+
+def default_state() -> str | None:
+    if state := os.environ.get("POLYSTATE_STATE", "").strip():
+        return state
+    from pathlib import Path
+
+    from polystate import manifest
+
+    return manifest.load(Path()).state if manifest.path(Path()).exists() else None
+
+
+def required_state(given: str | None) -> str:
+    state = default_state() if given is None else given
+    if state is None:
+        raise Invalid(
+            "No state is named.", "Give --state NAME, set POLYSTATE_STATE, or run this next to a polystate.toml."
+        )
+    return state
+
+
+STATE_HELP = "The shared state. Default: POLYSTATE_STATE, then the one in polystate.toml."
+state_option = click.option(
+    "--state",
+    metavar="NAME",
+    help=STATE_HELP,
+    callback=lambda ctx, _, given: given if ctx.resilient_parsing else required_state(given),
+)
+json_option = click.option("--json", "-json", "as_json", is_flag=True, help="Print an array of objects.")
+lock_timeout_option = click.option(
+    "--lock-timeout",
+    "-lock-timeout",
+    type=DURATION,
+    default="10m",
+    show_default=True,
+    help="How long to wait for a running writer.",
+)
+limit_option = click.option(
+    "--limit",
+    type=click.IntRange(0),
+    default=100,
+    show_default=True,
+    metavar="N",
+    help="Show the newest N rows; 0 shows all.",
+)
+before_option = click.option("--before", type=NUMBER, metavar="N", help="Go on below the row with this number.")
+
+
+def connect(state: str | None = None) -> Coordinator:
+    coordinator = Coordinator.from_env(state)
+    click.get_current_context().call_on_close(coordinator.close)
+    return coordinator
+
+
+def when_unlocked(change: Callable[[], T], timeout: float) -> T:
+    """A change that meets a lock did nothing, so it is safe to ask again."""
+    deadline, shown = time.monotonic() + timeout, ""
+    while True:
+        try:
+            return change()
+        except Locked as locked:
+            left = deadline - time.monotonic()
+            if left <= 0:
+                raise
+            if locked.message != shown:
+                say(f"Waiting: {locked.message}", err=True)
+                shown = locked.message
+        time.sleep(min(left, 1.0))
+
+
+def report(changes: Changes) -> None:
+    for mark, addresses in (("+", changes.added), ("~", changes.changed), ("-", changes.removed)):
+        for address in addresses:
+            say(f"  {mark} {address}")
+    for note in changes.notes:
+        say(note)

@@ -1,0 +1,100 @@
+"""Logging in from CI: what is said, and what a job's verified claims entitle it to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from polystate_core.wire import Name, Request
+
+Provider = Literal["github", "gitlab"]
+Word = Annotated[str, Meta(pattern=r"^[^\x00-\x20\x7f-\x9f]{1,255}$(?!\n)")]
+
+DEFAULT_AUDIENCE = "polystate"
+DEFAULT_ISSUERS = {"github": "https://token.actions.githubusercontent.com", "gitlab": "https://gitlab.com"}
+
+
+class NewBinding(Request, frozen=True):
+    state: Name
+    project: Name
+    provider: Provider
+    repo_id: Annotated[str, Meta(pattern=r"^[1-9][0-9]{0,19}$(?!\n)")]
+    apply_branches: Annotated[list[Word], Meta(max_length=100)] = []
+    issuer: Word | None = None
+    audience: Word = DEFAULT_AUDIENCE
+
+
+class BindingRow(Struct):
+    id: int
+    state: str
+    project: str
+    provider: Provider
+    issuer: str
+    audience: str
+    repo_id: str
+    apply_branches: list[str]
+    created_at: datetime
+
+
+class Login(Request, frozen=True):
+    """Without a project, the job gets a token that only reads and plans, for any project bound to its repo."""
+
+    id_token: Annotated[str, Meta(min_length=1, max_length=16384)]
+    state: Name | None = None
+    project: Name | None = None
+
+
+class LoggedIn(Struct):
+    token: str
+    role: Literal["apply", "plan"]
+    expires_in: int  # seconds
+    note: str  # why it may not apply
+
+
+# Only these run a branch's own code on the word of someone with write access. GitHub gives the default
+# branch as the ref of pull_request_target, workflow_run and issue_comment, which a stranger can set off.
+_APPLYING_EVENTS = {
+    "github": ("push", "workflow_dispatch", "schedule"),
+    "gitlab": ("push", "web", "schedule", "api"),
+}
+
+
+@dataclass(frozen=True)
+class CiJob:
+    provider: str
+    repo_id: str
+    repo: str
+    user: str
+    event: str
+    ref: str
+    branch: str | None
+
+    def barred_from_applying(self, branches: Sequence[str]) -> str:
+        """Why this job may only plan, or nothing if it may apply."""
+        if self.event not in _APPLYING_EVENTS[self.provider]:
+            return f"jobs started by {self.event or 'an unknown event'} never apply"
+        if self.branch is None:
+            return f"{self.ref or 'its ref'} is not a branch"
+        if self.branch not in branches:
+            return f"{self.branch} is not among the binding's apply branches ({', '.join(branches) or 'none'})"
+        return ""
+
+
+def ci_job(provider: str, verified_claims: Mapping[str, object]) -> CiJob:
+    def claim(name: str) -> str:
+        value = verified_claims.get(name)
+        return str(value) if isinstance(value, str | int) else ""
+
+    ref, on_branch = claim("ref"), claim("ref_type") == "branch"
+    if provider == "github":
+        branch = ref.removeprefix("refs/heads/") if on_branch and ref.startswith("refs/heads/") else None
+        return CiJob(
+            provider, claim("repository_id"), claim("repository"), claim("actor"), claim("event_name"), ref, branch
+        )
+    # In a merge request's pipeline GitLab's ref is the source branch, which a fork may call `main`.
+    branch = ref if on_branch and claim("ref_path") == f"refs/heads/{ref}" else None
+    return CiJob(
+        provider, claim("project_id"), claim("project_path"), claim("user_login"), claim("pipeline_source"), ref, branch
+    )
