@@ -1,6 +1,131 @@
+"""Fixtures for every suite. A server starts when first asked for, once in each pytest process.
+
+The helpers are imported inside the fixtures, so that a test which needs no server loads none of their code.
+"""
+
+import os
+from contextlib import ExitStack
+
+import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.support import waiting
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_settings():
+    """No test may find the developer's coordinator, database or AWS account."""
+    prefixes = ("POLYSTATE_", "AWS_", "DATABASE_URL", "REDIS_URL")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(prefixes) and not name.startswith("POLYSTATE_TEST_"):
+                patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_CONFIG_FILE", os.devnull)
+        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+        yield
+
+
+@pytest.fixture(scope="session")
+def eventually():
+    return waiting.eventually
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.servers import Postgres
+
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    from tests.support.servers import Redis
+
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio():
+    from tests.support.servers import Minio
+
+    with Minio() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def moto():
+    from tests.support.servers import Moto
+
+    with Moto() as server:
+        yield server
+
+
+@pytest.fixture
+def make_coordinator(tmp_path_factory, monkeypatch):
+    """Makes in-process coordinators with settings, as in make_coordinator(POLYSTATE_LEASE_SECONDS=1)."""
+    from tests.support.coordinators import InProcess
+
+    def make(**env):
+        for name, value in env.items():
+            if name.startswith("AWS_"):
+                monkeypatch.setenv(name, value)
+        return made.enter_context(InProcess(tmp_path_factory.mktemp("coordinator"), **env))
+
+    with ExitStack() as made:
+        yield make
+
+
+@pytest.fixture
+def coordinator(make_coordinator):
+    return make_coordinator()
+
+
+@pytest.fixture
+def start_coordinator():
+    """Starts `polystate serve` processes of the test's own, as in start_coordinator(**production_env)."""
+    from tests.support.coordinators import Served
+
+    with ExitStack() as started:
+        yield lambda **env: started.enter_context(Served(**env))
+
+
+@pytest.fixture
+def start_worker():
+    from tests.support.coordinators import Worker
+
+    with ExitStack() as started:
+        yield lambda **env: started.enter_context(Worker(**env))
+
+
+@pytest.fixture(scope="session")
+def served():
+    """Shared between tests: work in a state from `served.new_state()`."""
+    from tests.support.coordinators import Served
+
+    with Served() as process:
+        yield process
+
+
+@pytest.fixture
+def production_env(postgres, redis_server, minio):
+    """Settings for an empty database, queue and bucket of the test's own."""
+    from tests.support.coordinators import production_settings
+
+    return production_settings(postgres, redis_server, minio)
+
+
+@pytest.fixture(scope="session")
+def production(postgres, redis_server, minio):
+    """Shared between tests: work in a state from `production.new_state()`."""
+    from tests.support.coordinators import Production, production_settings
+
+    with Production(production_settings(postgres, redis_server, minio)) as deployment:
+        yield deployment

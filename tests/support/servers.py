@@ -1,0 +1,183 @@
+"""Real PostgreSQL, Redis and MinIO, and moto for what only AWS has. Each keeps its data across a restart."""
+
+import itertools
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import boto3
+import psycopg
+import redis
+
+from tests.support import tools
+from tests.support.processes import Process, answers
+
+AWS_ENV = {
+    "AWS_ACCESS_KEY_ID": "polystate-test",
+    "AWS_SECRET_ACCESS_KEY": "polystate-test",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
+
+
+class Postgres(Process):
+    stop_signal = signal.SIGINT  # SIGTERM would wait for every client to leave
+
+    def __init__(self):
+        super().__init__()
+        self.url = self._url("postgres")
+        self._data = self.folder / "data"
+        self._programs = Path(tools.tool("servers", "postgres")).parent
+        self._as = {"env": {"TZ": "GMT"}}
+        if os.geteuid() == 0:
+            self._leave_root()
+
+    def _leave_root(self):
+        """PostgreSQL refuses root, and another user may not be able to enter the checkout: it runs from a copy."""
+        installed, self._programs = self._programs.parent, self.folder / "bin"
+        self._programs.mkdir()
+        for name in ("initdb", "postgres"):
+            shutil.copy(installed / "bin" / name, self._programs)
+        unused = shutil.ignore_patterns("*.a", "terminfo", "doc", "man", "locale", "zoneinfo")
+        for name in ("lib", "share"):
+            shutil.copytree(installed / name, self.folder / name, symlinks=True, ignore=unused)
+        nobody = pwd.getpwnam("nobody")
+        for path in [self.folder, *self.folder.rglob("*")]:
+            os.lchown(path, nobody.pw_uid, nobody.pw_gid)
+        self._as |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def _url(self, database):
+        return f"postgresql://polystate@127.0.0.1:{self.port}/{database}"
+
+    def spawn(self):
+        if not self._data.exists():
+            options = ["--username=polystate", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
+            if self.popen([self._programs / "initdb", *options, self._data], **self._as).wait():
+                raise RuntimeError(f"initdb failed:\n{self.log}")
+        settings = {
+            "port": self.port,
+            "listen_addresses": "127.0.0.1",
+            "unix_socket_directories": "",
+            "max_connections": 300,
+            "shared_buffers": "32MB",
+            "dynamic_shared_memory_type": "mmap",  # in its own folder, so SIGKILL leaves nothing behind
+        }
+        flags = [f"--{name}={value}" for name, value in settings.items()]
+        return self.popen([self._programs / "postgres", "-D", self._data, *flags], **self._as)
+
+    def is_ready(self):
+        try:
+            psycopg.connect(self.url, connect_timeout=10).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def new_database(self):
+        """The URL of an empty database."""
+        name = f"test_{secrets.token_hex(6)}"
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def run(self, program, *args):
+        """A client program, such as pg_dump."""
+        subprocess.run([tools.tool("servers", program), *map(str, args)], check=True)
+
+    def close(self):
+        if self.is_running:
+            self.stop()  # only a clean end frees its System V memory
+        super().close()
+
+
+class Redis(Process):
+    """Saves nothing, so a restart empties it."""
+
+    def __init__(self):
+        super().__init__()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self._numbers = itertools.count(1)
+
+    def spawn(self):
+        options = ["--bind", "127.0.0.1", "--port", self.port, "--save", "", "--databases", 1000]
+        return self.popen([tools.tool("servers", "redis-server"), *options])
+
+    def is_ready(self):
+        try:
+            with self.client() as client:
+                return client.ping()
+        except redis.RedisError:
+            return False
+
+    def client(self):
+        return redis.Redis.from_url(self.url)
+
+    def new_database(self):
+        """The URL of a database that no other worker listens on."""
+        return f"redis://127.0.0.1:{self.port}/{next(self._numbers)}"
+
+
+class _AwsServer(Process):
+    def __init__(self):
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.env = {**AWS_ENV, "AWS_ENDPOINT_URL": self.url}
+        self._clients = {}
+
+    def client(self, service="s3"):
+        if service not in self._clients:
+            key, secret = AWS_ENV["AWS_ACCESS_KEY_ID"], AWS_ENV["AWS_SECRET_ACCESS_KEY"]
+            session = boto3.Session(key, secret, region_name=AWS_ENV["AWS_DEFAULT_REGION"])
+            self._clients[service] = session.client(service, endpoint_url=self.url)
+        return self._clients[service]
+
+    def new_bucket(self):
+        """The name of an empty bucket."""
+        name = f"test-{secrets.token_hex(6)}"
+        self.client().create_bucket(Bucket=name)
+        return name
+
+
+class Minio(_AwsServer):
+    def spawn(self):
+        env = {
+            "HOME": str(self.folder),
+            "MINIO_ROOT_USER": AWS_ENV["AWS_ACCESS_KEY_ID"],
+            "MINIO_ROOT_PASSWORD": AWS_ENV["AWS_SECRET_ACCESS_KEY"],
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+            "MINIO_CALLHOME_ENABLE": "off",
+        }
+        command = [tools.tool("servers", "minio"), "server", "--address", f"127.0.0.1:{self.port}", "data"]
+        return self.popen(command, env=env)
+
+    def is_ready(self):
+        return answers(f"{self.url}/minio/health/cluster")
+
+
+class Moto(_AwsServer):
+    """For DynamoDB and KMS. It keeps its data in memory, and its conditional puts are not atomic."""
+
+    def spawn(self):
+        command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", self.port]
+        return self.popen(command, env=AWS_ENV)
+
+    def is_ready(self):
+        return answers(f"{self.url}/moto-api/")
+
+    def new_lock_table(self):
+        """The name of an empty table, as Terraform's `dynamodb_table` needs it."""
+        name = f"locks-{secrets.token_hex(6)}"
+        self.client("dynamodb").create_table(
+            TableName=name,
+            KeySchema=[{"AttributeName": "LockID", "KeyType": "HASH"}],
+            AttributeDefinitions=[{"AttributeName": "LockID", "AttributeType": "S"}],
+            BillingMode="PAY_PER_REQUEST",
+        )
+        return name
