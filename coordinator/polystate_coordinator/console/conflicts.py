@@ -1,0 +1,59 @@
+"""Pages on conflicts, and the two things an admin can change here: assigning and resolving."""
+
+from flask import Blueprint, redirect, request, url_for
+from werkzeug import Response
+
+from polystate_coordinator.console import frame, session
+from polystate_coordinator.services import conflicts, owners, transfers
+from polystate_coordinator.web import current_stack
+from polystate_core.errors import NotFound
+from polystate_core.listings import Assignment, ConflictFilter, OwnerFilter, Resolution
+
+pages = Blueprint("conflicts", __name__)
+
+_ONE = "/states/<state>/conflicts/<int(min=1, max=999999999999999):number>"
+
+
+@pages.get("/states/<state>/conflicts")
+def listing(state: str) -> str:
+    asked = frame.page_filter(ConflictFilter)
+    found = conflicts.listing(current_stack(), frame.find_state(state), asked)
+    return frame.render("conflicts", state, status=asked.status, conflicts=frame.newest_first(found, "id"))
+
+
+@pages.get(_ONE)
+def one(state: str, number: int) -> str:
+    asked = ConflictFilter(limit=1, before=number + 1, status="all")
+    for conflict in conflicts.listing(current_stack(), frame.find_state(state), asked):
+        if conflict.id == number:
+            return frame.render("conflict", state, conflict=conflict)
+    raise NotFound(f"State {state} has no conflict {number}.")
+
+
+@pages.post(_ONE)
+def resolve(state: str, number: int) -> Response:
+    actor, asked = session.admin(), frame.fields(Resolution, request.form)
+    conflicts.resolve(current_stack(), frame.find_state(state), actor, number, asked.note)
+    return redirect(url_for(".one", state=state, number=number), 303)
+
+
+@pages.get("/states/<state>/assign")
+def confirm_assignment(state: str) -> str:
+    session.admin()
+    stack, state_id = current_stack(), frame.find_state(state)
+    asked = frame.fields(OwnerFilter, request.args, address=request.args.get("address", ""))
+    return frame.render(
+        "assign",
+        state,
+        address=asked.address,
+        claims=owners.listing(stack, state_id, asked),
+        projects=[each.name for each in owners.projects(stack, state_id) if not each.retired],
+    )
+
+
+@pages.post("/states/<state>/assign")
+def assign(state: str) -> Response:
+    actor, asked = session.admin(), frame.fields(Assignment, request.form)
+    transfers.assign(current_stack(), frame.find_state(state), actor, asked)
+    page = url_for("console.ownership.project", state=state, name=asked.project, assigned=asked.address)
+    return redirect(page, 303)
