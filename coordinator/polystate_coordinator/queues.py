@@ -18,6 +18,9 @@ class LocalQueue:
     def __init__(self) -> None:
         self.wake = threading.Event()
 
+    def check(self) -> None:
+        """It cannot be down."""
+
     def dispatch(self, job_id: int) -> None:
         self.wake.set()
 

@@ -8,6 +8,7 @@ from sqlalchemy.exc import DBAPIError
 
 from polystate_coordinator.batching import SharedPass
 from polystate_coordinator.cache import StateCache
+from polystate_coordinator.issuers import Issuers
 from polystate_coordinator.queues import LocalQueue, RedisQueue
 from polystate_coordinator.records import State
 from polystate_coordinator.records.database import Database
@@ -35,6 +36,7 @@ class Stack:
             RedisQueue(settings.redis_url, settings.job_seconds) if settings.redis_url else LocalQueue()
         )
         self.cache = StateCache(settings.cache_mb * 2**20)
+        self.issuers = Issuers()
         self.flushes: dict[int, SharedPass] = {}
 
     def _storage(self) -> Storage:
@@ -76,6 +78,14 @@ class Stack:
             raise Unavailable(
                 f"The database cannot be used: {reason}", "Check POLYSTATE_DATABASE_URL."
             ) from None
+
+    def check_ready(self) -> None:
+        """For anyone who asks, so it names no host or bucket."""
+        for part, check in (("database", self.check_database), ("storage", lambda: self.storage.tag("probes/ready"))):
+            try:
+                check()
+            except Unavailable:
+                raise Unavailable(f"The {part} is not answering.") from None
 
     def check_storage(self) -> None:
         key = f"probes/{secrets.token_hex(8)}"

@@ -51,6 +51,7 @@ class Run(Base):
     created_at: Mapped[Created]
     heartbeat_at: Mapped[Created]
     started_at: Mapped[datetime | None]
+    waited: Mapped[float] = mapped_column(default=0.0)  # seconds, for its locks
     ended_at: Mapped[datetime | None]
 
     @cached_property

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import NoReturn
@@ -43,7 +44,9 @@ def caller_for(stack: Stack, token_hash: str) -> Caller | None:
         return Caller("admin", "admin")
     with stack.database.read() as db:
         token = db.scalar(select(Token).where(Token.hash == token_hash, _valid()))
-    return token and Caller(f"{token.name}#{token.id}", token.role, token.state, token.project, token.id)
+    if token is None:
+        return None
+    return Caller(f"{token.name}#{token.id}", token.role, token.state, token.project, token.id)
 
 
 def authenticate(stack: Stack, token: str, source: str) -> Caller:
@@ -70,13 +73,15 @@ def check_attempts(stack: Stack, source: str) -> int:
     return count
 
 
-def reject(stack: Stack, source: str, why: str) -> NoReturn:
+def reject(
+    stack: Stack, source: str, why: str, remedy: str = "Check POLYSTATE_TOKEN, or ask an admin for a new token."
+) -> NoReturn:
     earlier = check_attempts(stack, source)
     with stack.database.write() as db:
         db.add(FailedLogin(source=source))
         if not earlier:
             audit.record(db, "login.failed", source, why)
-    raise Unauthenticated(why, "Check POLYSTATE_TOKEN, or ask an admin for a new token.")
+    raise Unauthenticated(why, remedy)
 
 
 def create(stack: Stack, actor: str, asked: NewToken) -> IssuedToken:
@@ -112,14 +117,12 @@ def issue(db: Session, actor: str, asked: NewToken, binding_id: int | None = Non
     return issued
 
 
-def first_admin_token(stack: Stack) -> str | None:
-    """A new admin token, if nobody could administer the coordinator otherwise."""
-    with stack.database.write() as db:
-        if stack.settings.admin_token or db.scalar(
-            select(Token.id).where(Token.role == "admin", _valid()).limit(1)
-        ):
-            return None
-        return issue(db, SYSTEM, NewToken("admin", name="first-admin")).token
+def ensure_admin(stack: Stack, keep: Callable[[str], None]) -> None:
+    """Make an admin token if nobody could administer the coordinator otherwise. It counts once it is kept."""
+    with stack.database.mutex("first-admin"), stack.database.write() as db:
+        admins = select(Token.id).where(Token.role == "admin", _valid()).limit(1)
+        if not stack.settings.admin_token and not db.scalar(admins):
+            keep(issue(db, SYSTEM, NewToken("admin", name="first-admin")).token)
 
 
 def listing(stack: Stack) -> list[TokenRow]:

@@ -24,12 +24,13 @@ def record(
     project: str | None = None,
     address: Address | str | None = None,
     run: str | None = None,
-) -> None:
+) -> Event:
     place = parse(address) if isinstance(address, str) else address
     event = Event(kind=kind, actor=actor, detail=detail, state=state, project=project, run=run)
     if place:
         event.address, event.root = str(place), place.root
     db.add(event)
+    return event
 
 
 class Search(Page, frozen=True):
@@ -61,7 +62,8 @@ def search(stack: Stack, asked: Search) -> list[EventRow]:
             Event.root == address.root, or_(around, start.in_([f"{address}.", f"{address}["]))
         )
     with stack.database.read() as db:
-        return [
-            EventRow(e.id, e.at, e.kind, e.actor, e.state, e.project, e.address, e.run, e.detail)
-            for e in db.scalars(query)
-        ]
+        return [as_row(event) for event in db.scalars(query)]
+
+
+def as_row(e: Event) -> EventRow:
+    return EventRow(e.id, e.at, e.kind, e.actor, e.state, e.project, e.address, e.run, e.detail)

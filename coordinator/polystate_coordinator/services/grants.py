@@ -76,6 +76,7 @@ def start(terms: Terms) -> None:
     exports = shares.exports(txn, project, terms.checkout, settled.declared) if terms.asked.checkout else []
 
     run.status, run.started_at, run.waiting_for = "running", txn.now, []
+    run.waited = max(0.0, (txn.now - run.created_at).total_seconds())
     run.serial = terms.plan.run.serial if terms.plan else project.serial
     run.base_version = txn.state.version
     run.exports = [export_name(export.address) for export in exports]

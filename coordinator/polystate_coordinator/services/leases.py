@@ -1,7 +1,7 @@
 """The locks that runs hold, and what happens when one stops answering."""
 
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 
 from sqlalchemy import ColumnElement, select, update
@@ -41,6 +41,15 @@ def writers(txn: Txn, *conditions: ColumnElement[bool]) -> list[Locks]:
 
 def running_writers(txn: Txn) -> list[Locks]:
     return writers(txn, Run.status == "running")
+
+
+def answering_writers(txn: Txn) -> list[Locks]:
+    """The running writers, less those whose lease has run out but is not marked yet."""
+    return writers(txn, Run.status == "running", Run.heartbeat_at >= _cutoff(txn))
+
+
+def _cutoff(txn: Txn) -> datetime:
+    return txn.now - timedelta(seconds=txn.stack.settings.lease_seconds)
 
 
 def waits_for(txn: Txn, run: Run) -> list[str]:
@@ -90,8 +99,7 @@ def supersede_writers_of(txn: Txn, addresses: Iterable[Address]) -> None:
 
 
 def lapse(txn: Txn) -> None:
-    cutoff = txn.now - timedelta(seconds=txn.stack.settings.lease_seconds)
-    for run in txn.rows(Run, Run.status.in_(ACTIVE), Run.heartbeat_at < cutoff):
+    for run in txn.rows(Run, Run.status.in_(ACTIVE), Run.heartbeat_at < _cutoff(txn)):
         end(txn, run, "abandoned" if run.status == "running" else "cancelled")
 
 

@@ -115,9 +115,9 @@ def authenticate(stack: Stack, run_id: str, credential: str, source: str) -> Run
     with stack.database.read() as db:
         run = db.scalar(select(Run).where(Run.id == run_id))
     lifetime = timedelta(seconds=stack.settings.late_write_seconds)
-    if run and _is_credential(run, credential) and (run.ended_at is None or now() - run.ended_at <= lifetime):
-        return run
-    access.reject(stack, source, "The run's credential is wrong, or has expired.")
+    if not (run and _is_credential(run, credential)) or (run.ended_at and now() - run.ended_at > lifetime):
+        access.reject(stack, source, "The run's credential is wrong, or has expired.", "Start a new run.")
+    return run
 
 
 def heartbeat(stack: Stack, run: Run) -> RunState:

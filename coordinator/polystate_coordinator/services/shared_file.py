@@ -99,10 +99,11 @@ def _catch_up(stack: Stack, state_id: int) -> None:
         if storage.tag(key) != state.etag:
             state = _absorb(stack, state)
         if state.flushed == state.version:
-            return None
+            return
         adoption.take_lock(stack, state)
         try:
-            return _put(stack, state, state.etag)
+            _put(stack, state, state.etag)
+            return
         except Changed:
             if not retries_left:
                 raise

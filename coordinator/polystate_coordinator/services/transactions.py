@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import TypeVar
 
 from sqlalchemy import ColumnElement, select
@@ -11,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from polystate_coordinator.cache import Cached
 from polystate_coordinator.records import Base, State, now
-from polystate_coordinator.services import audit, ledger
+from polystate_coordinator.services import audit, ledger, webhooks
 from polystate_coordinator.stack import Stack
 from polystate_core.addresses import Address
 from polystate_core.statefile import StateFile
@@ -51,7 +52,7 @@ class Txn:
         address: Address | str | None = None,
         run: str | None = None,
     ) -> None:
-        audit.record(
+        event = audit.record(
             self.db,
             kind,
             self.actor,
@@ -61,6 +62,7 @@ class Txn:
             address=address,
             run=run,
         )
+        self.after_commit += [partial(self.stack.queue.dispatch, job) for job in webhooks.deliveries(self.db, event)]
 
 
 @contextmanager

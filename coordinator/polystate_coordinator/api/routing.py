@@ -1,0 +1,159 @@
+"""Routes as typed functions. Their signatures drive both validation and the OpenAPI document.
+
+A handler takes a `Call`, then by name: path parameters, `asked` (the query of a GET, else the JSON
+body) and `data` (an uploaded state).
+"""
+
+import base64
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, TypeVar, get_type_hints
+
+import msgspec
+from flask import Response, request
+from msgspec import Meta
+
+from polystate_coordinator import logs
+from polystate_coordinator.api import roles
+from polystate_coordinator.api.roles import Allowed
+from polystate_coordinator.records import Run
+from polystate_coordinator.services import access, runs, states
+from polystate_coordinator.services.access import Caller
+from polystate_coordinator.stack import Stack
+from polystate_coordinator.web import current_stack, source
+from polystate_core.errors import Invalid, TooLarge
+from polystate_core.listings import Serial
+from polystate_core.wire import Name
+
+Handler = TypeVar("Handler", bound=Callable[..., object])
+
+_Hex = Annotated[str, Meta(pattern=r"^[0-9a-f]{1,32}$(?!\n)")]
+PATH_TYPES: dict[str, Any] = {"state": Name, "project": Name, "run": _Hex, "token": _Hex, "number": Serial}
+
+
+@dataclass
+class Call:
+    """A request whose caller has been let in."""
+
+    stack: Stack
+    path: dict[str, Any]
+
+    @cached_property
+    def caller(self) -> Caller:
+        return access.authenticate(self.stack, _secret(), source())
+
+    @cached_property
+    def run(self) -> Run:
+        return runs.authenticate(self.stack, self.path["run"], _secret(), source())
+
+    @cached_property
+    def state_id(self) -> int:
+        return states.find(self.stack, self.path["state"])
+
+    @property
+    def actor(self) -> str:
+        return self.caller.actor
+
+
+def _secret() -> str:
+    """Terraform's backend can only send Basic credentials."""
+    given = request.authorization
+    if given and given.type == "basic":
+        return given.password or ""
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str  # as OpenAPI writes it
+    allowed: Allowed
+    handler: Callable[..., object]
+
+    @property
+    def name(self) -> str:
+        return self.handler.__name__
+
+    @property
+    def rule(self) -> str:
+        return self.path.replace("{", "<").replace("}", ">")
+
+    @property
+    def parameters(self) -> list[str]:
+        return re.findall(r"\{(\w+)\}", self.path)
+
+    @cached_property
+    def types(self) -> dict[str, Any]:
+        return get_type_hints(self.handler, include_extras=True)
+
+    def serve(self, **texts: str) -> Response:
+        path = {name: _converted(text, PATH_TYPES[name], f"The {name} in the path") for name, text in texts.items()}
+        call = Call(current_stack(), path)
+        self._admit(call)
+        arguments = {name: value for name, value in path.items() if name in self.types}
+        if "data" in self.types:
+            arguments["data"] = _body(call.stack.settings.max_upload_mb, "POLYSTATE_MAX_UPLOAD_MB")
+        elif "asked" in self.types and self.method == "GET":
+            arguments["asked"] = _converted(request.args.to_dict(), self.types["asked"], "The query")
+        elif "asked" in self.types:
+            data = _body(call.stack.settings.max_request_mb, "POLYSTATE_MAX_REQUEST_MB")
+            arguments["asked"] = _decoded(data, self.types["asked"])
+        reply = self.handler(call, **arguments)
+        if isinstance(reply, Response):
+            return reply
+        return Response(reply if isinstance(reply, bytes) else msgspec.json.encode(reply), mimetype="application/json")
+
+    def _admit(self, call: Call) -> None:
+        if self.allowed is Allowed.ANYONE:
+            return
+        if self.allowed is Allowed.RUN:
+            known = {"actor": call.run.actor, "project": call.run.project.name}
+        else:
+            roles.require(self.allowed, call.caller, call.path.get("state"), call.path.get("project"))
+            known = {"actor": call.actor, **{k: v for k, v in call.path.items() if k in ("state", "project")}}
+        logs.context.set({**(logs.context.get() or {}), **known})
+
+
+class Routes(list[Route]):
+    def add(self, method: str, path: str, allowed: Allowed) -> Callable[[Handler], Handler]:
+        def declare(handler: Handler) -> Handler:
+            self.append(Route(method, path, allowed, handler))
+            return handler
+
+        return declare
+
+
+def _converted(given: object, kind: Any, what: str) -> Any:
+    try:
+        return msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as problem:
+        raise Invalid(f"{what} is not valid: {problem}.", "Nothing was changed.") from None
+
+
+def _decoded(data: bytes, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(data or b"{}", type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as problem:
+        raise Invalid(f"The request is not valid: {str(problem)[:300]}.", "Nothing was changed.") from None
+
+
+def _body(limit_mb: int, setting: str) -> bytes:
+    limit, announced = limit_mb * 2**20, request.content_length
+    request.max_content_length = limit + 1
+    data = b"" if (announced or 0) > limit else request.get_data(cache=False)
+    if max(announced or 0, len(data)) > limit:
+        raise TooLarge(
+            f"The request is larger than the limit of {limit_mb} MB.", f"An admin can raise {setting}."
+        )
+    if announced not in (None, len(data)) or not _has_its_checksum(data):
+        raise Invalid("The upload was cut short or damaged on its way.", "Nothing was changed. Send it again.")
+    return data
+
+
+def _has_its_checksum(data: bytes) -> bool:
+    sent = request.headers.get("Content-MD5")
+    return not sent or sent == base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()

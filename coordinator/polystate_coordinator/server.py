@@ -1,0 +1,62 @@
+"""Serving the application with gunicorn."""
+
+import pkgutil
+import socket
+
+from flask import Flask
+from gunicorn.app.base import BaseApplication
+from gunicorn.glogging import Logger
+
+from polystate_coordinator.app import create_app
+from polystate_coordinator.settings import Settings
+from polystate_coordinator.stack import Stack
+from polystate_core.errors import Invalid
+
+_RUN_JOBS_HERE = "polystate_workers.local:start"
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, UnicodeError) as problem:
+        raise Invalid(
+            f"Cannot listen on {host} port {port}: {getattr(problem, 'strerror', None) or problem}.",
+            "Choose another with --host or --port.",
+        ) from None
+
+
+class _Log(Logger):  # type: ignore[misc]
+    """gunicorn's own lines go through our handler, so that they are JSON too."""
+
+    def setup(self, cfg: object) -> None:
+        self.error_log.propagate = True
+
+
+class Server(BaseApplication):  # type: ignore[misc]
+    def __init__(self, settings: Settings, listener: socket.socket, processes: int) -> None:
+        self._settings = settings
+        self._options = {
+            "bind": f"fd://{listener.detach()}",
+            "workers": processes,
+            # An upload keeps its thread until the file is put, and heartbeats must find a free one.
+            "threads": 512,
+            "worker_class": "gthread",
+            "timeout": 120,
+            "graceful_timeout": 25,  # most hosts kill a process 30 s after they ask it to stop
+            "forwarded_allow_ips": "",  # POLYSTATE_PROXIES decides what to believe
+            "control_socket_disable": True,
+            "logger_class": _Log,
+        }
+        super().__init__()
+
+    def load_config(self) -> None:
+        for name, value in self._options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> Flask:
+        """In each process, after the fork: connections and threads must not cross one."""
+        stack = Stack(self._settings)
+        if not self._settings.redis_url:
+            pkgutil.resolve_name(_RUN_JOBS_HERE)(stack)
+        return create_app(stack)

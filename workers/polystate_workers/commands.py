@@ -1,0 +1,51 @@
+"""`polystate worker`."""
+
+import logging
+import time
+from types import FrameType
+
+import click
+from redis import Redis, RedisError
+from rq import SimpleWorker
+from rq.serializers import JSONSerializer
+
+from polystate_coordinator.commands import checked_stack
+from polystate_coordinator.queues import QUEUE
+from polystate_coordinator.settings import Settings
+from polystate_core.errors import Invalid
+from polystate_workers import jobs, local
+
+log = logging.getLogger(__name__)
+
+
+class _Worker(SimpleWorker):
+    """It forks for no job, so each sweep finds its state already split in the cache."""
+
+    asked_to_stop = False
+    max_connection_wait_time = 5.0
+
+    def request_stop(self, signum: int, frame: FrameType | None) -> None:
+        _Worker.asked_to_stop = True
+        super().request_stop(signum, frame)
+
+
+@click.command()
+def worker() -> None:
+    """Run jobs from the Redis queue, and keep their schedule. Any number of workers may run."""
+    url = Settings.from_env().redis_url
+    if not url:
+        raise Invalid(
+            "POLYSTATE_REDIS_URL is not set.", "Set it. Without Redis, `polystate serve` runs the jobs itself."
+        )
+    checked_stack().database.close()
+    local.start(jobs.worker_stack())
+    log.info("The worker has started")
+    while not _Worker.asked_to_stop:
+        try:
+            _Worker([QUEUE], connection=Redis.from_url(url), serializer=JSONSerializer).work(logging_level="WARNING")
+        except RedisError as problem:
+            log.warning("Redis cannot be reached (%s). Trying again.", type(problem).__name__)
+        except Exception:
+            if not _Worker.asked_to_stop:
+                raise
+        time.sleep(0 if _Worker.asked_to_stop else 1)

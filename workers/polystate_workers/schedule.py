@@ -1,0 +1,78 @@
+"""Deciding which jobs are due. Every worker keeps the schedule, and the database lets one win each turn."""
+
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import ColumnElement, or_, select, update
+from sqlalchemy.orm import Session
+
+from polystate_coordinator.records import Job, Run, Schedule, State, now
+from polystate_coordinator.services import jobs as recorded
+from polystate_coordinator.services import leases
+from polystate_coordinator.stack import Stack
+from polystate_workers import jobs
+
+TICK_SECONDS = 1.0
+_NEVER = datetime.fromtimestamp(0, UTC)
+
+
+def tick(stack: Stack) -> None:
+    _add_periodic(stack)
+    _retry_lost(stack)
+    _dispatch(stack)
+
+
+def _add_periodic(stack: Stack) -> None:
+    settings = stack.settings
+    hourly = settings.sweep_seconds * 12
+    periods = {"leases": settings.lease_seconds / 2, "sweep": settings.sweep_seconds, "retention": hourly, "tidy": hourly}
+
+    def due(db: Session) -> list[str]:
+        last = {row.name: row.last_at for row in db.scalars(select(Schedule))}
+        return [name for name, period in periods.items() if (now() - last.get(name, _NEVER)).total_seconds() >= period]
+
+    with stack.database.read() as db:
+        if not due(db):
+            return
+    with stack.database.mutex("schedule"), stack.database.write() as db:
+        for name in due(db):
+            db.merge(Schedule(name=name, last_at=now()))
+            for subject in _subjects(db, name):
+                recorded.add(db, name, subject)
+
+
+def _subjects(db: Session, name: str) -> list[str]:
+    if name == "tidy":
+        return [""]
+    query = select(State.name).order_by(State.id)
+    if name == "leases":
+        has_runs = State.id.in_(select(Run.state_id).where(Run.status.in_(leases.ACTIVE)))
+        query = query.where(or_(has_runs, State.lock_held, State.flushed != State.version))
+    return list(db.scalars(query))
+
+
+def _retry_lost(stack: Stack) -> None:
+    cutoff = now() - timedelta(seconds=stack.settings.job_seconds)
+    with stack.database.read() as db:
+        lost = db.scalars(select(Job).where(Job.status == "running", Job.started_at < cutoff)).all()
+    for job in lost:
+        with stack.database.write() as db:
+            jobs.record_failure(db, stack, job, "Its worker stopped, or it ran past POLYSTATE_JOB_SECONDS.")
+
+
+def _is_due() -> ColumnElement[bool]:
+    return (Job.status == "queued") & (Job.due_at <= now())
+
+
+def due_jobs(stack: Stack, *conditions: ColumnElement[bool]) -> list[int]:
+    with stack.database.read() as db:
+        return list(db.scalars(select(Job.id).where(_is_due(), *conditions).order_by(Job.id).limit(100)))
+
+
+def _dispatch(stack: Stack) -> None:
+    """Again and again while a job waits, since Redis may have lost it."""
+    cutoff = now() - timedelta(seconds=min(stack.settings.sweep_seconds, 30))
+    if ids := due_jobs(stack, or_(Job.dispatched_at.is_(None), Job.dispatched_at < cutoff)):
+        with stack.database.write() as db:
+            db.execute(update(Job).where(Job.id.in_(ids)).values(dispatched_at=now()))
+        for job_id in ids:
+            stack.queue.dispatch(job_id)
