@@ -2,15 +2,20 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any, Self, TypeVar, overload
 
 import msgspec
 
+from polystate import ci_identity
 from polystate.transport import Exchange, Transport
 from polystate_core import listings as rows
-from polystate_core.errors import Invalid, Unauthenticated
-from polystate_core.wire import NAME_PATTERN, NAME_RULE, Changes
+from polystate_core.errors import Invalid, Refused, Unauthenticated
+from polystate_core.findings import Report
+from polystate_core.logins import BindingRow, LoggedIn, Login, NewBinding
+from polystate_core.webhooks import IssuedWebhook, NewWebhook, WebhookRow
+from polystate_core.wire import Changes, checked_name
 
 DEFAULT_URL = "http://127.0.0.1:8470"
 
@@ -33,13 +38,33 @@ class Coordinator:
                 "The token holds a line break or another character that no token has.",
                 "Set POLYSTATE_TOKEN to the token alone.",
             )
+        self._logs_in_to: tuple[str | None, str | None] | None = None
+        self._login_ends = 0.0
+        self._barred = ""
 
     @classmethod
-    def from_env(cls, state: str | None = None, project: str | None = None) -> Self:
+    def from_env(
+        cls,
+        state: str | None = None,
+        project: str | None = None,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> Self:
         """The coordinator at POLYSTATE_URL. With no POLYSTATE_TOKEN, a CI job logs in to `project`."""
-        return cls(
-            os.environ.get("POLYSTATE_URL", "").strip() or DEFAULT_URL, os.environ.get("POLYSTATE_TOKEN", "")
-        )
+        url = url or os.environ.get("POLYSTATE_URL", "").strip() or DEFAULT_URL
+        coordinator = cls(url, token or os.environ.get("POLYSTATE_TOKEN", ""))
+        if not coordinator._token and ci_identity.is_available():
+            coordinator._logs_in_to = state, project
+        return coordinator
+
+    def _own_token(self) -> str:
+        if self._logs_in_to and time.monotonic() >= self._login_ends:
+            asked = Login(ci_identity.id_token(), *self._logs_in_to)
+            login = self.call("POST", "/v1/login", asked, reply=LoggedIn, token="")
+            self._token, self._barred = login.token, login.note
+            self._login_ends = time.monotonic() + login.expires_in / 2
+        return self._token
 
     @property
     def url(self) -> str:
@@ -89,13 +114,20 @@ class Coordinator:
         exchange = Exchange(
             method,
             path,
-            token=self._token if token is None else token,
+            token=self._own_token() if token is None else token,
             query=_parameters(query),
             content=data if body is None else _encoded(body),
-            repeatable=of_a_run or method == "GET",
+            repeatable=of_a_run or method == "GET" or path == "/v1/login",
             patient=of_a_run,
         )
-        content = self._transport.send(exchange)
+        try:
+            content = self._transport.send(exchange)
+        except Refused as refusal:
+            if self._barred and "role" in refusal.remedy:
+                raise Refused(
+                    refusal.message, f"{refusal.remedy}\nThis CI job may only plan: {self._barred}."
+                ) from None
+            raise
         if reply is bytes:
             return content
         try:
@@ -158,7 +190,7 @@ class Coordinator:
         return self.call("GET", "/v1/states", reply=list[rows.StateRow])
 
     def create_state(self, asked: rows.NewState) -> rows.StateRow:
-        _name("state", asked.name)
+        checked_name("state", asked.name)
         return self.call("POST", "/v1/states", asked, reply=rows.StateRow)
 
     def import_state(self, state: str, data: bytes) -> rows.StateRow:
@@ -187,7 +219,7 @@ class Coordinator:
         return self.call("DELETE", f"/v1/tokens/{_id('token', token_id)}", reply=rows.TokenRow)
 
     def assign(self, state: str, asked: rows.Assignment) -> Changes:
-        _name("project", asked.project)
+        checked_name("project", asked.project)
         return self.call("POST", f"{state_path(state)}/assign", asked, reply=Changes)
 
     def forget(self, state: str, asked: rows.Forgetting) -> Changes:
@@ -201,8 +233,8 @@ class Coordinator:
         path = f"{state_path(state)}/conflicts/{conflict_id}/resolve"
         return self.call("POST", path, rows.Resolution(note), reply=rows.ConflictRow)
 
-    def unlock(self, state: str, run_id: str) -> rows.RunRow:
-        return self.call("POST", f"{state_path(state)}/runs/{_id('run', run_id)}/unlock", reply=rows.RunRow)
+    def unlock(self, state: str, run: str) -> rows.RunRow:
+        return self.call("POST", f"{state_path(state)}/runs/{run_id(run)}/unlock", reply=rows.RunRow)
 
     def preview_sweep(self, state: str) -> rows.Sweep:
         return self.call("GET", f"{state_path(state)}/sweep", reply=rows.Sweep)
@@ -214,25 +246,45 @@ class Coordinator:
         _optional_names(project=asked.project)
         return self.call("POST", f"{state_path(state)}/restore", asked, reply=Changes)
 
+    def examine(self, state: str) -> Report:
+        return self.call("GET", f"{state_path(state)}/doctor", reply=Report)
+
+    def bindings(self) -> list[BindingRow]:
+        return self.call("GET", "/v1/bindings", reply=list[BindingRow])
+
+    def bind(self, asked: NewBinding) -> BindingRow:
+        _optional_names(state=asked.state, project=asked.project)
+        return self.call("POST", "/v1/bindings", asked, reply=BindingRow)
+
+    def unbind(self, binding_id: int) -> BindingRow:
+        return self.call("DELETE", f"/v1/bindings/{binding_id}", reply=BindingRow)
+
+    def webhooks(self) -> list[WebhookRow]:
+        return self.call("GET", "/v1/webhooks", reply=list[WebhookRow])
+
+    def add_webhook(self, asked: NewWebhook) -> IssuedWebhook:
+        return self.call("POST", "/v1/webhooks", asked, reply=IssuedWebhook)
+
+    def remove_webhook(self, webhook_id: int) -> WebhookRow:
+        return self.call("DELETE", f"/v1/webhooks/{webhook_id}", reply=WebhookRow)
+
+
+def run_id(text: str) -> str:
+    return _id("run", text)
+
 
 def state_path(state: str) -> str:
-    return f"/v1/states/{_name('state', state)}"
+    return f"/v1/states/{checked_name('state', state)}"
 
 
 def project_path(state: str, project: str) -> str:
-    return f"{state_path(state)}/projects/{_name('project', project)}"
-
-
-def _name(noun: str, text: str) -> str:
-    if not re.match(NAME_PATTERN, text):
-        raise Invalid(f"{text!r} cannot be a {noun}'s name.", f"Use {NAME_RULE}.")
-    return text
+    return f"{state_path(state)}/projects/{checked_name('project', project)}"
 
 
 def _optional_names(**names: str | None) -> None:
     for noun, text in names.items():
         if text is not None:
-            _name(noun, text)
+            checked_name(noun, text)
 
 
 def _id(noun: str, text: str) -> str:

@@ -19,7 +19,14 @@ _BANNER = re.compile(r"^(Terraform|OpenTofu) v(\d+)\.(\d+)\.(\d+)", re.MULTILINE
 # Anything smaller is a shim, such as tfenv's, which can run another version without changing itself.
 _REAL_BINARY_BYTES = 30_000_000
 # These could point Terraform at another state, get round the guard, or hand a provider our token.
-_SCRUBBED = ("TF_CLI_ARGS", "TF_HTTP_", "TF_DATA_DIR", "POLYSTATE_TOKEN", "POLYSTATE_ADMIN_TOKEN")
+_SCRUBBED = (
+    "TF_CLI_ARGS",
+    "TF_HTTP_",
+    "TF_DATA_DIR",
+    "POLYSTATE_TOKEN",
+    "POLYSTATE_ADMIN_TOKEN",
+    "POLYSTATE_ID_TOKEN",
+)
 
 
 class Completed(NamedTuple):

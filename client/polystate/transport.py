@@ -46,7 +46,7 @@ class _Bearer(requests.auth.AuthBase):
 class Transport:
     def __init__(self, url: str) -> None:
         self.url = _checked_url(url)
-        self._retry_seconds = _seconds("POLYSTATE_RETRY_SECONDS", 60)
+        self._retry_seconds = retry_seconds()
         self._timeout_seconds = _seconds("POLYSTATE_TIMEOUT_SECONDS", 120) or None
         self._session = requests.Session()
         self._reached = False
@@ -178,6 +178,11 @@ def _checked_url(text: str) -> str:
             "Write it as https://HOST[:PORT] or http://HOST[:PORT], with no user name, password or query.",
         )
     return url
+
+
+def retry_seconds() -> float:
+    """How long a run waits for a coordinator that has stopped answering."""
+    return _seconds("POLYSTATE_RETRY_SECONDS", 60)
 
 
 def _seconds(name: str, default: float) -> float:

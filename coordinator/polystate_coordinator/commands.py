@@ -39,7 +39,9 @@ def migrate() -> None:
 
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True)
-@click.option("--port", type=click.IntRange(0, 65535), envvar="PORT", default=8470, help="Default: PORT, then 8470.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), envvar="PORT", default=8470, help="Default: PORT, then 8470."
+)
 @click.option("--processes", type=click.IntRange(1, 64), default=1, show_default=True)
 def serve(host: str, port: int, processes: int) -> None:
     """Run the coordinator. With no settings it keeps everything in one private folder."""

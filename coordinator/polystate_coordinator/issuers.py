@@ -19,7 +19,9 @@ def checked_url(url: str) -> str:
             return url
     except ValueError:
         pass
-    raise Invalid("An issuer's address must be an https:// URL.", "Over plain HTTP anyone could swap its keys.")
+    raise Invalid(
+        "An issuer's address must be an https:// URL.", "Over plain HTTP anyone could swap its keys."
+    )
 
 
 class _Fetched(NamedTuple):
@@ -55,7 +57,9 @@ def _fetch(issuer: str) -> dict[str | None, Any]:
         return reply.json()
 
     try:
-        found = jwt.PyJWKSet.from_dict(get(get(f"{issuer.rstrip('/')}/.well-known/openid-configuration")["jwks_uri"]))
+        found = jwt.PyJWKSet.from_dict(
+            get(get(f"{issuer.rstrip('/')}/.well-known/openid-configuration")["jwks_uri"])
+        )
     except (OSError, LookupError, TypeError, AttributeError, Invalid, jwt.PyJWTError) as problem:
         raise Unavailable(
             f"The keys of {issuer} could not be fetched ({type(problem).__name__}).",

@@ -24,7 +24,9 @@ class _Json(logging.Formatter):
         if record.exc_info and record.exc_info[0]:
             # Not the exception's own text: a library may quote a state's values in it.
             line["exception"] = record.exc_info[0].__qualname__
-            line["stack"] = [f"{f.filename}:{f.lineno} {f.name}" for f in traceback.extract_tb(record.exc_info[2])]
+            line["stack"] = [
+                f"{f.filename}:{f.lineno} {f.name}" for f in traceback.extract_tb(record.exc_info[2])
+            ]
         return msgspec.json.encode(line).decode()
 
 

@@ -81,7 +81,10 @@ class Stack:
 
     def check_ready(self) -> None:
         """For anyone who asks, so it names no host or bucket."""
-        for part, check in (("database", self.check_database), ("storage", lambda: self.storage.tag("probes/ready"))):
+        for part, check in (
+            ("database", self.check_database),
+            ("storage", lambda: self.storage.tag("probes/ready")),
+        ):
             try:
                 check()
             except Unavailable:

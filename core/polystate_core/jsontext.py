@@ -1,5 +1,6 @@
 """JSON as bytes: comparing it, bounding it, and composing it without decoding the parts."""
 
+import json
 from collections.abc import Mapping
 from decimal import Decimal
 from itertools import accumulate
@@ -15,6 +16,12 @@ _UP_AND_DOWN = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 def decode(raw: bytes | msgspec.Raw) -> Any:
     """Decode with every digit of every number kept."""
     return _EXACT.decode(raw)
+
+
+def as_utf8(data: bytes) -> bytes:
+    """PowerShell saves `state pull` as UTF-16, and editors add a byte order mark."""
+    encoding = json.detect_encoding(data)
+    return data if encoding == "utf-8" else data.decode(encoding).encode()
 
 
 def same(left: bytes | None, right: bytes | None) -> bool:

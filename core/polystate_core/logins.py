@@ -78,7 +78,9 @@ class CiJob:
         if self.branch is None:
             return f"{self.ref or 'its ref'} is not a branch"
         if self.branch not in branches:
-            return f"{self.branch} is not among the binding's apply branches ({', '.join(branches) or 'none'})"
+            return (
+                f"{self.branch} is not among the binding's apply branches ({', '.join(branches) or 'none'})"
+            )
         return ""
 
 
@@ -91,10 +93,22 @@ def ci_job(provider: str, verified_claims: Mapping[str, object]) -> CiJob:
     if provider == "github":
         branch = ref.removeprefix("refs/heads/") if on_branch and ref.startswith("refs/heads/") else None
         return CiJob(
-            provider, claim("repository_id"), claim("repository"), claim("actor"), claim("event_name"), ref, branch
+            provider,
+            claim("repository_id"),
+            claim("repository"),
+            claim("actor"),
+            claim("event_name"),
+            ref,
+            branch,
         )
     # In a merge request's pipeline GitLab's ref is the source branch, which a fork may call `main`.
     branch = ref if on_branch and claim("ref_path") == f"refs/heads/{ref}" else None
     return CiJob(
-        provider, claim("project_id"), claim("project_path"), claim("user_login"), claim("pipeline_source"), ref, branch
+        provider,
+        claim("project_id"),
+        claim("project_path"),
+        claim("user_login"),
+        claim("pipeline_source"),
+        ref,
+        branch,
     )

@@ -10,6 +10,8 @@ _BINDING = re.compile(
     re.DOTALL,
 )
 
+LEGACY_BREAKS = "Its provider is in Terraform 0.12's form, which Terraform 0.14 and later refuse."
+
 
 class Binding(NamedTuple):
     module: str  # where the provider block is, as in module.a.module.b; empty at the root
@@ -29,6 +31,28 @@ class Binding(NamedTuple):
         """The provider block that the code must have."""
         body = f' alias = "{self.alias}" ' if self.alias else ""
         return f'provider "{self.type}" {{{body}}}'
+
+    @property
+    def description(self) -> str:
+        return f"the block {self.block} in {self.module or 'the root module'}"
+
+    @property
+    def remedy(self) -> str:
+        """What to do about a block that objects are bound to."""
+        keep = f"Keep or restore {self.description} until its objects are destroyed or forgotten."
+        name = ".".join(filter(None, [self.type, self.alias]))
+        if not (self.module or self.alias):
+            return keep
+        move = (
+            f"Or move the block to the root, pass it with providers = {{ {name} = {name} }}, and apply once."
+        )
+        declare = (
+            f"A module that is passed it declares configuration_aliases = [{name}] in required_providers."
+        )
+        return " ".join([keep, *([move] if self.module else []), *([declare] if self.alias else [])])
+
+    def upgrade(self, program: str) -> str:
+        return f"Run: {program} state replace-provider -- -/{self.type} NAMESPACE/{self.type}"
 
 
 def parse_binding(text: str) -> Binding | None:

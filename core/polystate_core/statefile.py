@@ -1,6 +1,5 @@
 """Format 4 state files, split into entries that keep their bytes, unknown fields included."""
 
-import codecs
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -192,12 +191,12 @@ def render(
 def parse(data: bytes, *, max_depth: int | None = None) -> StateFile:
     """Read a format 4 state. Errors never quote the file: it holds secrets."""
     try:
-        state = _parse(data.removeprefix(codecs.BOM_UTF8))
+        state = _parse(jsontext.as_utf8(data))
     except RecursionError:
         raise TooLarge("The state's JSON is nested too deeply to read.") from None
     except msgspec.ValidationError as problem:
         raise Invalid(f"The state is malformed: {problem}.", _DOCTOR) from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as problem:
+    except (msgspec.DecodeError, UnicodeError) as problem:
         raise Invalid(f"The state is cut short or is not JSON in UTF-8: {problem}.", _DOCTOR) from None
     if max_depth is not None:
         parts = [*state.header.values(), *state.outputs.values(), *(e.raw for e in state.entries().values())]

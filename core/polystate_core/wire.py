@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from polystate_core.errors import Invalid
 from polystate_core.shares import Published
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$(?!\n)"
-NAME_RULE = "letters, digits, dots, dashes and underscores, 64 at most, starting with a letter or a digit"
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
 Line = Annotated[str, Meta(max_length=2000, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$(?!\n)")]
@@ -18,6 +18,15 @@ Grantee = Annotated[str, Meta(pattern=r"^(\*|[A-Za-z0-9][A-Za-z0-9_.-]{0,63})$(?
 
 Mode = Literal["read", "plan", "apply", "edit"]
 RunStatus = Literal["waiting", "running", "done", "failed", "refused", "cancelled", "abandoned", "unlocked"]
+
+
+def checked_name(noun: str, text: str) -> str:
+    if not re.match(NAME_PATTERN, text):
+        raise Invalid(
+            f"{text!r} cannot be a {noun}'s name.",
+            "Use letters, digits, dots, dashes and underscores, 64 at most, starting with a letter or a digit.",
+        )
+    return text
 
 
 class Request(Struct, forbid_unknown_fields=True, frozen=True):
@@ -64,6 +73,7 @@ class RunRequest(Request, frozen=True):
     targets: list[AddressText] = []
     destroy: bool = False
     takes: list[AddressText] = []  # where `import` or `state mv` puts objects
+    allow_dependents: bool = False  # `state rm` or `mv` may take away a share that is in use
     plan: Digest | None = None  # a saved plan to apply
 
 
@@ -93,6 +103,7 @@ class PlanRecord(Request, frozen=True):
     hash: Digest
     has_changes: bool = True
     narrowed: bool = False
+    destroy: bool = False
     forgets: list[AddressText] = []
     destroys_shares: list[AddressText] = []
     allow_dependents: bool = False

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from functools import cached_property
 
 import requests
-from polystate_coordinator.app import create_app
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from polystate.coordinator import Coordinator
+from polystate_coordinator.app import create_app
 from polystate_coordinator.records.schema import migrate
 from polystate_coordinator.settings import Settings
 from polystate_coordinator.stack import Stack

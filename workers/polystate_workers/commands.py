@@ -2,11 +2,13 @@
 
 import logging
 import time
+from contextlib import suppress
 from types import FrameType
 
 import click
 from redis import Redis, RedisError
 from rq import SimpleWorker
+from rq.exceptions import StopRequested
 from rq.serializers import JSONSerializer
 
 from polystate_coordinator.commands import checked_stack
@@ -35,17 +37,23 @@ def worker() -> None:
     url = Settings.from_env().redis_url
     if not url:
         raise Invalid(
-            "POLYSTATE_REDIS_URL is not set.", "Set it. Without Redis, `polystate serve` runs the jobs itself."
+            "POLYSTATE_REDIS_URL is not set.",
+            "Set it. Without Redis, `polystate serve` runs the jobs itself.",
         )
     checked_stack().database.close()
     local.start(jobs.worker_stack())
     log.info("The worker has started")
     while not _Worker.asked_to_stop:
-        try:
-            _Worker([QUEUE], connection=Redis.from_url(url), serializer=JSONSerializer).work(logging_level="WARNING")
-        except RedisError as problem:
-            log.warning("Redis cannot be reached (%s). Trying again.", type(problem).__name__)
-        except Exception:
-            if not _Worker.asked_to_stop:
-                raise
-        time.sleep(0 if _Worker.asked_to_stop else 1)
+        with suppress(StopRequested):
+            _work(url)
+
+
+def _work(url: str) -> None:
+    """RQ gives up when Redis goes away at the wrong moment."""
+    try:
+        _Worker([QUEUE], connection=Redis.from_url(url), serializer=JSONSerializer).work(
+            logging_level="WARNING"
+        )
+    except RedisError as problem:
+        log.warning("Redis cannot be reached (%s). Trying again.", type(problem).__name__)
+    time.sleep(0 if _Worker.asked_to_stop else 1)

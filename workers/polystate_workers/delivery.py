@@ -29,7 +29,9 @@ def send(stack: Stack, hook_id: int, event_id: int) -> None:
     }
     try:
         # No redirect is followed: only the address that an admin set may be called.
-        with requests.post(hook.url, content, headers=headers, timeout=10, allow_redirects=False, stream=True) as reply:
+        with requests.post(
+            hook.url, content, headers=headers, timeout=10, allow_redirects=False, stream=True
+        ) as reply:
             problem = "" if 200 <= reply.status_code < 300 else f"HTTP {reply.status_code}"
     except (OSError, ValueError) as failure:
         problem = type(failure).__name__  # its text holds the address, which may be a secret

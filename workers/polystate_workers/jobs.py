@@ -55,7 +55,9 @@ def perform(stack: Stack, job_id: int) -> None:
     """Does nothing unless the job is waiting and due, so an id may be queued any number of times."""
     take = update(Job).where(Job.id == job_id, Job.status == "queued", Job.due_at <= now())
     with stack.database.write() as db:
-        job = db.scalar(take.values(status="running", started_at=now(), attempts=Job.attempts + 1).returning(Job))
+        job = db.scalar(
+            take.values(status="running", started_at=now(), attempts=Job.attempts + 1).returning(Job)
+        )
     if job is None:
         return
     logs.context.set({"job": job.id, "name": job.name, "subject": job.subject})
@@ -64,7 +66,11 @@ def perform(stack: Stack, job_id: int) -> None:
     except Exception as problem:
         known = isinstance(problem, PolystateError)
         # Only our own messages are sure to hold no state value.
-        reason = problem.message if isinstance(problem, PolystateError) else f"{type(problem).__name__}: see the log."
+        reason = (
+            problem.message
+            if isinstance(problem, PolystateError)
+            else f"{type(problem).__name__}: see the log."
+        )
         log.warning("The job failed: %s", reason, exc_info=not known)
         with stack.database.write() as db:
             if isinstance(problem, Locked):

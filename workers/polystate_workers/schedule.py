@@ -24,11 +24,20 @@ def tick(stack: Stack) -> None:
 def _add_periodic(stack: Stack) -> None:
     settings = stack.settings
     hourly = settings.sweep_seconds * 12
-    periods = {"leases": settings.lease_seconds / 2, "sweep": settings.sweep_seconds, "retention": hourly, "tidy": hourly}
+    periods = {
+        "leases": settings.lease_seconds / 2,
+        "sweep": settings.sweep_seconds,
+        "retention": hourly,
+        "tidy": hourly,
+    }
 
     def due(db: Session) -> list[str]:
         last = {row.name: row.last_at for row in db.scalars(select(Schedule))}
-        return [name for name, period in periods.items() if (now() - last.get(name, _NEVER)).total_seconds() >= period]
+        return [
+            name
+            for name, period in periods.items()
+            if (now() - last.get(name, _NEVER)).total_seconds() >= period
+        ]
 
     with stack.database.read() as db:
         if not due(db):

@@ -25,7 +25,7 @@ _COMMANDS = {
         "output": ("terraform", "Show this project's outputs"),
         "show": ("terraform", "Show this project's state, or a saved plan"),
         "import": ("terraform", "Bring an existing object into this project"),
-        "state": ("terraform", "List or edit this project's part of the state"),
+        "state": ("state", "List or edit this project's part of the state"),
     },
     "Ownership": {
         "register": ("ownership", "Claim what this checkout declares"),

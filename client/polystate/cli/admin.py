@@ -6,19 +6,22 @@ import time
 import click
 from msgspec.structs import replace
 
-from polystate.cli import admin_access, admin_states, options
-from polystate.cli.options import connect, json_option, lock_timeout_option, report, state_option, when_unlocked
+from polystate.cli import admin_access, admin_states, admin_webhooks, options
+from polystate.cli.options import (
+    connect,
+    json_option,
+    lock_timeout_option,
+    report,
+    state_option,
+    when_unlocked,
+)
 from polystate.cli.tables import Columns, count, say, show
 from polystate.coordinator import Coordinator
 from polystate_core.errors import Invalid, PolystateError, Unavailable
 from polystate_core.listings import Assignment, Forgetting, JobRow, Restore, Retirement, Sweep
 
-_dependents_option = click.option(
-    "--allow-dependents", is_flag=True, help="Go ahead even if other projects use it."
-)
 
-
-@click.group(commands=[admin_states.states, admin_access.token, admin_access.oidc])
+@click.group(commands=[admin_states.states, admin_access.token, admin_access.oidc, admin_webhooks.webhook])
 def admin() -> None:
     """Manage states, tokens, ownership, webhooks and CI logins."""
 
@@ -37,7 +40,7 @@ def assign(address: str, project: str, state: str, lock_timeout: float) -> None:
 @admin.command()
 @click.argument("address")
 @state_option
-@_dependents_option
+@options.dependents_option
 @lock_timeout_option
 def forget(address: str, state: str, allow_dependents: bool, lock_timeout: float) -> None:
     """Drop an address from the state after the grace period. Nothing is destroyed."""
@@ -49,8 +52,10 @@ def forget(address: str, state: str, allow_dependents: bool, lock_timeout: float
 @click.argument("project")
 @state_option
 @click.option("--to", metavar="PROJECT", help="Give all that it owns to this project.")
-@click.option("--forget", "drop", is_flag=True, help="Drop its objects from the state after the grace period.")
-@_dependents_option
+@click.option(
+    "--forget", "drop", is_flag=True, help="Drop its objects from the state after the grace period."
+)
+@options.dependents_option
 @lock_timeout_option
 def retire(
     project: str, state: str, to: str | None, drop: bool, allow_dependents: bool, lock_timeout: float
@@ -108,7 +113,9 @@ def _swept(coordinator: Coordinator, state: str, timeout: float) -> Sweep:
         waited = time.monotonic() - started
         if job.status == "failed" or (job.status == "queued" and job.error and job.attempts > attempts):
             again = "It is tried again by itself. " if job.status == "queued" else ""
-            raise PolystateError(f"The sweep failed: {job.error}", f"{again}See `polystate admin jobs --failing`.")
+            raise PolystateError(
+                f"The sweep failed: {job.error}", f"{again}See `polystate admin jobs --failing`."
+            )
         if waited > timeout:
             raise Unavailable(
                 f"The sweep (job {job.id}) is still {job.status}.",
@@ -161,8 +168,13 @@ def restore(
 
 def _confirm() -> None:
     if not (sys.stdin and sys.stdin.isatty()):
-        raise Invalid("There is no terminal to ask on.", "Nothing was changed.\nTo go ahead, add -auto-approve.")
-    if click.prompt("Restore it? Only 'yes' goes ahead", default="", show_default=False, err=True).strip() != "yes":
+        raise Invalid(
+            "There is no terminal to ask on.", "Nothing was changed.\nTo go ahead, add -auto-approve."
+        )
+    if (
+        click.prompt("Restore it? Only 'yes' goes ahead", default="", show_default=False, err=True).strip()
+        != "yes"
+    ):
         raise PolystateError("The restore was cancelled.", "Nothing was changed.")
 
 

@@ -23,7 +23,9 @@ def token() -> None:
 @click.option("--state", metavar="NAME", help=f"For apply and plan. {options.STATE_HELP}")
 @click.option("--project", metavar="NAME", help="For apply and plan: the project.")
 @click.option("--name", default="", help="What the audit trail calls it.")
-@click.option("--expires-in", type=options.DURATION, help="Its lifetime, such as 12h or 90d. Default: no end.")
+@click.option(
+    "--expires-in", type=options.DURATION, help="Its lifetime, such as 12h or 90d. Default: no end."
+)
 def create(role: Role, state: str | None, project: str | None, name: str, expires_in: float | None) -> None:
     """Make a token and print it. It cannot be shown again."""
     if role in ("apply", "plan"):
@@ -93,7 +95,9 @@ def bind(
     asked = NewBinding(state, project, provider, repo_id, list(branches), issuer, audience)
     row = connect().bind(asked)
     applying = f"{', '.join(row.apply_branches)} may apply" if row.apply_branches else "none may apply"
-    say(f"Binding {row.id}: every branch of repo {row.repo_id} at {row.issuer} may plan {project}; {applying}.")
+    say(
+        f"Binding {row.id}: every branch of repo {row.repo_id} at {row.issuer} may plan {project}; {applying}."
+    )
 
 
 @oidc.command("list")

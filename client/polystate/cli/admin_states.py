@@ -18,9 +18,13 @@ def states() -> None:
 
 @states.command()
 @click.argument("name")
-@click.option("--from", "source", type=click.File("rb"), metavar="FILE", help="Start from a copy of this file.")
+@click.option(
+    "--from", "source", type=click.File("rb"), metavar="FILE", help="Start from a copy of this file."
+)
 @click.option("--at", metavar="s3://BUCKET/KEY", help="Adopt this file where it is.")
-@click.option("--lock", type=click.Choice(get_args(LockMode)), help="How its s3 backend locks. Default: tflock.")
+@click.option(
+    "--lock", type=click.Choice(get_args(LockMode)), help="How its s3 backend locks. Default: tflock."
+)
 @click.option("--dynamodb-table", metavar="TABLE", help="The backend's dynamodb_table.")
 def create(
     name: str, source: BinaryIO | None, at: str | None, lock: LockMode | None, dynamodb_table: str | None

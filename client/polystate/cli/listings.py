@@ -12,7 +12,15 @@ from polystate.cli import options, tables
 from polystate.cli.options import before_option, connect, json_option, limit_option, state_option
 from polystate.cli.tables import Columns, say, show
 from polystate_core.errors import Refused
-from polystate_core.listings import ConflictRow, EventRow, LeftoverRow, OwnerRow, ProjectRow, RunRow, VersionRow
+from polystate_core.listings import (
+    ConflictRow,
+    EventRow,
+    LeftoverRow,
+    OwnerRow,
+    ProjectRow,
+    RunRow,
+    VersionRow,
+)
 
 T = TypeVar("T")
 
@@ -75,7 +83,12 @@ def _describe(row: ConflictRow) -> str:
     def text(value: object) -> str:
         return tables.cell(value, terminal=sys.stdout.isatty())
 
-    facts = [("seen", f"{tables.count(row.count, 'time')}, first {text(row.first_seen)}, last {text(row.last_seen)}")]
+    facts = [
+        (
+            "seen",
+            f"{tables.count(row.count, 'time')}, first {text(row.first_seen)}, last {text(row.last_seen)}",
+        )
+    ]
     for side in row.sides:
         origin = {"repo": side.repo, "branch": side.branch, "commit": side.commit, "CI": side.ci_url}
         known = [f"{name} {value}" for name, value in origin.items() if value]
@@ -84,7 +97,9 @@ def _describe(row: ConflictRow) -> str:
     if row.status == "resolved":
         facts.append(("resolved", ": ".join(filter(None, [f"by {row.resolved_by}", row.note]))))
     title = click.style(text(f"#{row.id} {row.kind} {row.address}".rstrip()) + f" ({row.status})", bold=True)
-    return "\n".join([title, f"  {text(row.detail)}", *(f"  {name:<10} {text(value)}" for name, value in facts)])
+    return "\n".join(
+        [title, f"  {text(row.detail)}", *(f"  {name:<10} {text(value)}" for name, value in facts)]
+    )
 
 
 @click.command()
@@ -212,7 +227,9 @@ def history(state: str, limit: int, as_json: bool, **filters: object) -> None:
 @before_option
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
-def audit(state: str | None, all_states: bool, limit: int, as_json: bool, as_csv: bool, **filters: object) -> None:
+def audit(
+    state: str | None, all_states: bool, limit: int, as_json: bool, as_csv: bool, **filters: object
+) -> None:
     """Search the audit trail, newest first."""
     if as_json and as_csv:
         raise click.UsageError("Give --json or --csv, not both.")
@@ -234,4 +251,6 @@ def audit(state: str | None, all_states: bool, limit: int, as_json: bool, as_csv
     if as_csv:
         tables.write_csv(rows, EventRow)
     else:
-        show(rows, columns, as_json=as_json, empty=f"No event matches{f' in state {state}' if state else ''}.")
+        show(
+            rows, columns, as_json=as_json, empty=f"No event matches{f' in state {state}' if state else ''}."
+        )

@@ -1,7 +1,6 @@
 """What the listings and the admin commands have in common."""
 
 import os
-import re
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -9,6 +8,7 @@ from typing import TypeVar
 
 import click
 
+from polystate import durations
 from polystate.cli.tables import say
 from polystate.coordinator import Coordinator
 from polystate_core.errors import Invalid, Locked
@@ -16,21 +16,12 @@ from polystate_core.wire import Changes
 
 T = TypeVar("T")
 
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|[smhdw])"
-
-
-def _seconds(text: str) -> float | None:
-    if text == "0" or re.fullmatch(f"(?:{_PART})+", text):
-        return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
-    return None
-
 
 class _Duration(click.ParamType):
     name = "duration"
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        seconds = _seconds(value.strip())
+        seconds = durations.seconds(value.strip())
         if seconds is None:
             self.fail(f"{value!r} is not a duration such as 30s, 10m, 1h30m or 90d.", param, ctx)
         return seconds
@@ -41,11 +32,13 @@ class _Moment(click.ParamType):
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
         try:
-            if (ago := _seconds(value.strip())) is not None:
+            if (ago := durations.seconds(value.strip())) is not None:
                 return datetime.now(UTC) - timedelta(seconds=ago)
             return datetime.fromisoformat(value.strip()).astimezone(UTC)
         except (ValueError, OverflowError):
-            self.fail(f"{value!r} is not a time such as 2026-03-01, 2026-03-01T14:00Z or 7d (ago).", param, ctx)
+            self.fail(
+                f"{value!r} is not a time such as 2026-03-01, 2026-03-01T14:00Z or 7d (ago).", param, ctx
+            )
 
 
 DURATION = _Duration()
@@ -67,7 +60,8 @@ def required_state(given: str | None) -> str:
     state = default_state() if given is None else given
     if state is None:
         raise Invalid(
-            "No state is named.", "Give --state NAME, set POLYSTATE_STATE, or run this next to a polystate.toml."
+            "No state is named.",
+            "Give --state NAME, set POLYSTATE_STATE, or run this next to a polystate.toml.",
         )
     return state
 
@@ -88,6 +82,9 @@ lock_timeout_option = click.option(
     show_default=True,
     help="How long to wait for a running writer.",
 )
+dependents_option = click.option(
+    "--allow-dependents", is_flag=True, help="Go ahead even if other projects use it."
+)
 limit_option = click.option(
     "--limit",
     type=click.IntRange(0),
@@ -96,7 +93,9 @@ limit_option = click.option(
     metavar="N",
     help="Show the newest N rows; 0 shows all.",
 )
-before_option = click.option("--before", type=NUMBER, metavar="N", help="Go on below the row with this number.")
+before_option = click.option(
+    "--before", type=NUMBER, metavar="N", help="Go on below the row with this number."
+)
 
 
 def connect(state: str | None = None) -> Coordinator:

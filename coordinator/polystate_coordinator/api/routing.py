@@ -91,7 +91,10 @@ class Route:
         return get_type_hints(self.handler, include_extras=True)
 
     def serve(self, **texts: str) -> Response:
-        path = {name: _converted(text, PATH_TYPES[name], f"The {name} in the path") for name, text in texts.items()}
+        path = {
+            name: _converted(text, PATH_TYPES[name], f"The {name} in the path")
+            for name, text in texts.items()
+        }
         call = Call(current_stack(), path)
         self._admit(call)
         arguments = {name: value for name, value in path.items() if name in self.types}
@@ -105,7 +108,9 @@ class Route:
         reply = self.handler(call, **arguments)
         if isinstance(reply, Response):
             return reply
-        return Response(reply if isinstance(reply, bytes) else msgspec.json.encode(reply), mimetype="application/json")
+        return Response(
+            reply if isinstance(reply, bytes) else msgspec.json.encode(reply), mimetype="application/json"
+        )
 
     def _admit(self, call: Call) -> None:
         if self.allowed is Allowed.ANYONE:
@@ -150,7 +155,9 @@ def _body(limit_mb: int, setting: str) -> bytes:
             f"The request is larger than the limit of {limit_mb} MB.", f"An admin can raise {setting}."
         )
     if announced not in (None, len(data)) or not _has_its_checksum(data):
-        raise Invalid("The upload was cut short or damaged on its way.", "Nothing was changed. Send it again.")
+        raise Invalid(
+            "The upload was cut short or damaged on its way.", "Nothing was changed. Send it again."
+        )
     return data
 
 

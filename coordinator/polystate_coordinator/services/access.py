@@ -74,7 +74,10 @@ def check_attempts(stack: Stack, source: str) -> int:
 
 
 def reject(
-    stack: Stack, source: str, why: str, remedy: str = "Check POLYSTATE_TOKEN, or ask an admin for a new token."
+    stack: Stack,
+    source: str,
+    why: str,
+    remedy: str = "Check POLYSTATE_TOKEN, or ask an admin for a new token.",
 ) -> NoReturn:
     earlier = check_attempts(stack, source)
     with stack.database.write() as db:

@@ -116,6 +116,8 @@ def _take(terms: Terms) -> list[str]:
         moves = [(parse(move.source), parse(move.to)) for move in terms.checkout.moved]
         vacated = ownership.vacated(moves, settled.scope)
     else:
+        if not terms.asked.allow_dependents:
+            shares.require_unused(txn, targets)
         vacated = ownership.vacated(zip(targets, takes, strict=False), settled.scope) if takes else targets
     run.vacates = [str(address) for address in vacated if txn.file.holds(address)]
     txn.audit("run.started", run.command, project=project.name, run=run.id)

@@ -39,14 +39,18 @@ class _Records(Collector):
 
     def collect(self) -> Iterator[Metric]:
         # An abandoned run can resume, so only the audit trail's count of them never falls.
-        ended = select(Event.state, func.substr(Event.kind, 5), func.count()).group_by(Event.state, Event.kind)
+        ended = select(Event.state, func.substr(Event.kind, 5), func.count()).group_by(
+            Event.state, Event.kind
+        )
         endings = [f"run.{each}" for each in ("done", "failed", "refused", "cancelled", *leases.LOST)]
         yield self._family(
             CounterMetricFamily("polystate_runs", "Runs that have ended.", labels=["state", "status"]),
             ended.where(Event.kind.in_(endings)),
         )
         yield self._family(
-            GaugeMetricFamily("polystate_active_runs", "Running and waiting runs.", labels=["state", "status"]),
+            GaugeMetricFamily(
+                "polystate_active_runs", "Running and waiting runs.", labels=["state", "status"]
+            ),
             _counts(Run, Run.status, Run.status.in_(leases.ACTIVE)),
         )
         yield self._family(
@@ -54,11 +58,15 @@ class _Records(Collector):
             _counts(Conflict, Conflict.kind, Conflict.status == "open"),
         )
         yield self._family(
-            GaugeMetricFamily("polystate_leftovers", "Leftovers at the last sweep.", labels=["state", "kind"]),
+            GaugeMetricFamily(
+                "polystate_leftovers", "Leftovers at the last sweep.", labels=["state", "kind"]
+            ),
             _counts(Sighting, Sighting.kind),
         )
         yield self._family(
-            GaugeMetricFamily("polystate_unwritten_versions", "Versions not yet in the file.", labels=["state"]),
+            GaugeMetricFamily(
+                "polystate_unwritten_versions", "Versions not yet in the file.", labels=["state"]
+            ),
             select(State.name, State.version - State.flushed),
         )
         yield self._family(
@@ -71,7 +79,9 @@ class _Records(Collector):
         )
         started = Run.writes & Run.started_at.is_not(None)
         yield self._histogram("lock_wait", "How long writers waited.", Run.waited, started, _WAITS)
-        yield self._histogram("commit", "From an upload to its commit.", Upload.seconds, Upload.seconds > 0, _COMMITS)
+        yield self._histogram(
+            "commit", "From an upload to its commit.", Upload.seconds, Upload.seconds > 0, _COMMITS
+        )
 
     def _family(self, family: CounterMetricFamily | GaugeMetricFamily, query: Select[Any]) -> Metric:
         for *labels, value in self._db.execute(query):

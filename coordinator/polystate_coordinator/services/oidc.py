@@ -31,7 +31,9 @@ def bind(stack: Stack, actor: str, asked: NewBinding) -> BindingRow:
         binding.apply_branches = [branch.removeprefix("refs/heads/") for branch in asked.apply_branches]
         txn.db.add(binding)
         txn.db.flush()
-        detail = f"Repo {asked.repo_id} at {issuer}; may apply: {', '.join(binding.apply_branches) or 'none'}."
+        detail = (
+            f"Repo {asked.repo_id} at {issuer}; may apply: {', '.join(binding.apply_branches) or 'none'}."
+        )
         txn.audit("binding.set", detail, project=asked.project)
         return _row(binding)
 
@@ -62,7 +64,9 @@ def log_in(stack: Stack, asked: Login, source: str) -> LoggedIn:
         bindings, claims = _verified(stack, asked.id_token)
     except jwt.PyJWTError as problem:
         reason = "".join(filter(str.isprintable, str(problem)))[:200]
-        remedy = "An admin binds the repo with `polystate admin oidc bind`, with the same issuer and audience."
+        remedy = (
+            "An admin binds the repo with `polystate admin oidc bind`, with the same issuer and audience."
+        )
         access.reject(stack, source, f"The job's ID token was not accepted: {reason}.", remedy)
     for binding in bindings:
         job = logins.ci_job(binding.provider, claims)
@@ -82,7 +86,9 @@ def _verified(stack: Stack, id_token: str) -> tuple[Sequence[Binding], dict[str,
     issuer = jwt.decode(id_token, options={"verify_signature": False}).get("iss")
     with stack.database.read() as db:
         # Keys are fetched only from issuers that an admin named, never from where a token points.
-        bindings = [each for each in db.scalars(select(Binding).order_by(Binding.id)) if each.issuer == issuer]
+        bindings = [
+            each for each in db.scalars(select(Binding).order_by(Binding.id)) if each.issuer == issuer
+        ]
     if not bindings:
         raise jwt.InvalidIssuerError("no binding has its issuer")
     claims = jwt.decode(
@@ -104,7 +110,9 @@ def _issue(stack: Stack, binding: Binding, job: logins.CiJob, *, may_apply: bool
         "apply" if may_apply and not barred else "plan",
         binding.state,
         binding.project,
-        "".join(filter(str.isprintable, f"{job.provider}:{job.repo}@{job.branch or job.ref}:{job.user}"))[:300],
+        "".join(filter(str.isprintable, f"{job.provider}:{job.repo}@{job.branch or job.ref}:{job.user}"))[
+            :300
+        ],
         _TOKEN_SECONDS,
     )
     with stack.database.write() as db:

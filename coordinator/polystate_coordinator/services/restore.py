@@ -73,13 +73,17 @@ def _undo(txn: Txn, sweep: Version, *, dry_run: bool) -> Changes:
     leases.require_free(txn, touched)
     claims.unforget(txn, touched)
     summary = versions.record(txn, "restore", patch)
-    return versions.as_changes(summary, txn.state.version, [*notes, f"Written as version {txn.state.version}."])
+    return versions.as_changes(
+        summary, txn.state.version, [*notes, f"Written as version {txn.state.version}."]
+    )
 
 
 def _rewind(txn: Txn, project: Project, target: Version, asked: Restore) -> Changes:
     later = txn.rows(Version, Version.number > target.number, Version.concerns(project.name))
     if asked.previewed_at and any(version.number > asked.previewed_at for version in later):
-        raise StalePlan(f"{project.name}'s part has changed since the preview.", f"{NOTHING_CHANGED}\nTry again.")
+        raise StalePlan(
+            f"{project.name}'s part has changed since the preview.", f"{NOTHING_CHANGED}\nTry again."
+        )
     patch, private, notes = _earlier_part(txn, project, later)
     if private.differs(project.private):
         notes.append("Its root outputs and root data sources go back too.")
@@ -91,13 +95,21 @@ def _rewind(txn: Txn, project: Project, target: Version, asked: Restore) -> Chan
     leases.require_free(txn, map(patches.address_of, patch.entries), project.name)
     returning = [patches.address_of(key) for key, (_, after) in patch.entries.items() if after]
     standing = claims.standing(txn, project, map(str, returning), may_adopt=False)
-    notes += claims.take(txn, project, ownership.settle_editing(standing, [], returning).wanted, reserve=False)
+    notes += claims.take(
+        txn, project, ownership.settle_editing(standing, [], returning).wanted, reserve=False
+    )
     tombstones.lift(txn, AddressSet(returning), project.name)
     summary = patches.Summary()
     if outputs.replace(txn, project, private, patch) or patch.entries:
         summary = versions.record(txn, "restore", patch, project=project)
-        notes.append(f"Written as version {txn.state.version}. Plan {project.name} to compare it with what runs.")
-    undone = (Conflict.kind == "outside-write", Conflict.project == project.name, Conflict.version > target.number)
+        notes.append(
+            f"Written as version {txn.state.version}. Plan {project.name} to compare it with what runs."
+        )
+    undone = (
+        Conflict.kind == "outside-write",
+        Conflict.project == project.name,
+        Conflict.version > target.number,
+    )
     conflicts.close(txn, conflicts.open_ones(txn, *undone), f"Restored to version {target.number}.")
     return versions.as_changes(summary, txn.state.version, notes)
 

@@ -5,7 +5,18 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import delete, func, or_, select
 
-from polystate_coordinator.records import FailedLogin, Job, Plan, Project, Run, State, Token, Upload, Version, now
+from polystate_coordinator.records import (
+    FailedLogin,
+    Job,
+    Plan,
+    Project,
+    Run,
+    State,
+    Token,
+    Upload,
+    Version,
+    now,
+)
 from polystate_coordinator.services import leases, ledger
 from polystate_coordinator.services.transactions import SYSTEM, Txn, changing, reading
 from polystate_coordinator.stack import Stack
@@ -48,8 +59,12 @@ def _expire_versions(txn: Txn, cutoff: datetime) -> list[str]:
     has_kept_write = Run.id.in_(select(Upload.run_id).filter_by(state_id=state.id, status="kept"))
     may_upload = Run.ended_at > txn.now - timedelta(seconds=txn.stack.settings.late_write_seconds)
     unsettled = or_(has_kept_write, Run.status == "running", Run.status.in_(leases.LOST) & may_upload)
-    needed = txn.db.scalar(select(func.min(Run.base_version)).where(Run.state_id == state.id, Run.writes, unsettled))
-    current = select(func.max(Version.number)).filter_by(state_id=state.id).where(Version.project.is_not(None))
+    needed = txn.db.scalar(
+        select(func.min(Run.base_version)).where(Run.state_id == state.id, Run.writes, unsettled)
+    )
+    current = (
+        select(func.max(Version.number)).filter_by(state_id=state.id).where(Version.project.is_not(None))
+    )
     old = txn.rows(
         Version,
         ~Version.expired,

@@ -13,7 +13,7 @@ from polystate_coordinator.services import audit, jobs
 from polystate_coordinator.services.transactions import changing
 from polystate_coordinator.stack import Stack
 from polystate_coordinator.storage import Missing
-from polystate_core import statefile
+from polystate_core import jsontext, statefile
 from polystate_core.errors import Invalid, NotFound, TooLarge, WrongMoment
 from polystate_core.listings import NewState, StateRow
 from polystate_core.statefile import StateFile
@@ -108,7 +108,7 @@ def _find_or_put(stack: Stack, state: State, source: bytes | None) -> tuple[byte
         return data, etag, found
     found = StateFile("", 1) if source is None else statefile.parse(source, max_depth=depth)
     # Terraform needs a lineage, and reads no byte order mark.
-    if source is None or not found.lineage or not source.lstrip().startswith(b"{"):
+    if source is None or not found.lineage or jsontext.as_utf8(source) is not source:
         found = replace(found, lineage=found.lineage or str(uuid.uuid4()))
         source = found.render()
     return source, storage.put_if(key, source, None), found

@@ -41,11 +41,15 @@ def _survey(txn: Txn) -> _Survey:
     grace = timedelta(seconds=txn.stack.settings.grace_seconds)
     busy = AddressSet(address for writer in leases.answering_writers(txn) for address in writer.scope)
     survey = _Survey([], [], [])
-    for each in rules.find(txn.file, owners, declared, {parse(row.address): row.project for row in forgotten}):
+    for each in rules.find(
+        txn.file, owners, declared, {parse(row.address): row.project for row in forgotten}
+    ):
         first_seen = since.get((each.kind, str(each.address)), txn.now)
         due = rules.due(each, since=first_seen, grace=grace, adopting=adopting)
         verdict, reason = rules.verdict(each, adopting=adopting), rules.reason(each, adopting=adopting)
-        row = LeftoverRow(str(each.address), each.kind, each.owner, verdict.value, reason, each.objects, first_seen, due)
+        row = LeftoverRow(
+            str(each.address), each.kind, each.owner, verdict.value, reason, each.objects, first_seen, due
+        )
         survey.found.append((each, row))
         if due and due <= txn.now:
             (survey.held if busy.overlapping(each.address) else survey.due).append(each)
@@ -114,7 +118,9 @@ def _report_unowned(txn: Txn, leftover: Leftover) -> None:
 
 
 def _close_unowned(txn: Txn, survey: _Survey) -> None:
-    ownerless = AddressSet(each.address for each, _ in survey.found if each.kind in (Kind.UNOWNED, Kind.FORGOTTEN))
+    ownerless = AddressSet(
+        each.address for each, _ in survey.found if each.kind in (Kind.UNOWNED, Kind.FORGOTTEN)
+    )
     open_ones = conflicts.open_ones(txn, Conflict.kind == "unowned")
     settled = [each for each in open_ones if not ownerless.overlapping(parse(each.address))]
     conflicts.close(txn, settled, "No unowned object is left there.")

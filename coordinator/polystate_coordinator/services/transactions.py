@@ -62,7 +62,9 @@ class Txn:
             address=address,
             run=run,
         )
-        self.after_commit += [partial(self.stack.queue.dispatch, job) for job in webhooks.deliveries(self.db, event)]
+        self.after_commit += [
+            partial(self.stack.queue.dispatch, job) for job in webhooks.deliveries(self.db, event)
+        ]
 
 
 @contextmanager

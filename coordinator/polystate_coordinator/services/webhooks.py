@@ -19,7 +19,9 @@ def add(stack: Stack, actor: str, asked: NewWebhook) -> IssuedWebhook:
     hook.events = sorted(set(asked.events or TOPICS))
     with stack.database.write() as db:
         if asked.state and not db.scalar(select(State.id).where(State.name == asked.state)):
-            raise NotFound(f"There is no state named {asked.state}.", "`polystate admin state list` shows them.")
+            raise NotFound(
+                f"There is no state named {asked.state}.", "`polystate admin state list` shows them."
+            )
         db.add(hook)
         db.flush()
         audit.record(db, "webhook.added", actor, f"#{hook.id} to {host}", state=asked.state)

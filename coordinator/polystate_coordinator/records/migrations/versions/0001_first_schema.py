@@ -318,6 +318,7 @@ def _create_tables() -> None:
         sa.Column("shares_read", sa.JSON(), nullable=False),
         sa.Column("serial", WHOLE, nullable=False),
         sa.Column("base_version", WHOLE, nullable=False),
+        sa.Column("waited", sa.Double(), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.Column("heartbeat_at", sa.DateTime(), nullable=False),
         sa.Column("started_at", sa.DateTime(), nullable=True),

@@ -1,0 +1,77 @@
+"""The commands with which a project claims, gives up and recovers."""
+
+from typing import Literal
+
+import click
+
+from polystate.cli.options import dependents_option, lock_timeout_option, report, when_unlocked
+from polystate.cli.tables import say
+from polystate.cli.terraform import here
+
+
+@click.command()
+@lock_timeout_option
+def register(lock_timeout: float) -> None:
+    """Claim what this checkout declares, and record who may use its shares."""
+    report(when_unlocked(here().register, lock_timeout))
+
+
+@click.command()
+@click.argument("address")
+@click.option(
+    "--to", metavar="PROJECT", help="Offer it. It passes when that project registers or applies it."
+)
+@click.option(
+    "--forget", is_flag=True, help="Drop it from the state after the grace period, and leave it running."
+)
+@dependents_option
+@lock_timeout_option
+def release(address: str, to: str | None, forget: bool, allow_dependents: bool, lock_timeout: float) -> None:
+    """Offer an address to another project, or give it up. Nothing is destroyed."""
+    project = here()
+    report(
+        when_unlocked(
+            lambda: project.release(address, to=to, forget=forget, allow_dependents=allow_dependents),
+            lock_timeout,
+        )
+    )
+
+
+@click.command()
+@click.argument("run")
+@click.option("--file", metavar="FILE", help="The run's errored.tfstate. Default: the one in this folder.")
+@click.option("--discard", is_flag=True, help="Drop the write instead.")
+@click.option("--dry-run", is_flag=True, help="Only show what would change.")
+@click.option(
+    "--take-kept", multiple=True, metavar="ADDRESS", help="Where both sides changed, take the run's."
+)
+@click.option(
+    "--take-current", multiple=True, metavar="ADDRESS", help="Where both sides changed, keep the state's."
+)
+@lock_timeout_option
+def recover(
+    run: str,
+    file: str | None,
+    discard: bool,
+    dry_run: bool,
+    take_kept: tuple[str, ...],
+    take_current: tuple[str, ...],
+    lock_timeout: float,
+) -> None:
+    """Merge a write that was kept aside, or an errored.tfstate, into the state."""
+    if both := set(take_kept) & set(take_current):
+        raise click.UsageError(f"Give {both.pop()} to --take-kept or to --take-current, not to both.")
+    choices: dict[str, Literal["kept", "current"]] = dict.fromkeys(take_kept, "kept")
+    choices.update(dict.fromkeys(take_current, "current"))
+    project = here()
+    changes = when_unlocked(
+        lambda: project.recover(run, file=file, discard=discard, dry_run=dry_run, choices=choices),
+        lock_timeout,
+    )
+    report(changes)
+    if changes.version:
+        say(
+            "That is what recovering would change."
+            if dry_run
+            else f"Recovered, as version {changes.version}."
+        )

@@ -1,0 +1,95 @@
+"""`polystate state`: Terraform's state commands, on this project's part alone."""
+
+import dataclasses
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from polystate.cli.flags import COMMON, Flags, command
+from polystate.cli.terraform import here
+from polystate_core import statefile
+
+
+def _on_slice(
+    flags: Flags, name: str, args: list[str], *, targets: list[str], writes: bool, takes: list[str]
+) -> None:
+    options = dataclasses.replace(flags.options(), targets=targets)
+    here().state_command(
+        ["state", name, *flags.switches("no-color"), *args], options, writes=writes, takes=takes
+    )
+
+
+@command("state list", "id no-color", "[ADDRESS...]")
+def list_(flags: Flags) -> None:
+    """List what this project owns."""
+    args = [*flags.written("id"), "--", *flags.arguments]
+    _on_slice(flags, "list", args, targets=flags.arguments, writes=False, takes=[])
+
+
+@command("state show", "no-color", "ADDRESS")
+def show(flags: Flags) -> None:
+    """Show one object."""
+    here().show(["state", "show", *flags.switches("no-color"), "--", *flags.arguments], about=flags.arguments)
+
+
+@command("state pull", "no-color")
+def pull(flags: Flags) -> None:
+    """Print this project's part as a state file."""
+    sys.stdout.buffer.write(here().pull())
+
+
+@command("state rm", f"dry-run allow-dependents {COMMON}", "ADDRESS...")
+def rm(flags: Flags) -> None:
+    """Forget objects and leave them running."""
+    args = [*flags.switches("dry-run"), "--", *flags.arguments]
+    _on_slice(flags, "rm", args, targets=flags.arguments, writes=not flags.on("dry-run"), takes=[])
+
+
+@command("state mv", f"dry-run allow-dependents {COMMON}", "SOURCE DESTINATION")
+def mv(flags: Flags) -> None:
+    """Give objects another address. A free one is claimed."""
+    source, destination = flags.arguments
+    args = [*flags.switches("dry-run"), "--", source, destination]
+    _on_slice(flags, "mv", args, targets=[source], writes=not flags.on("dry-run"), takes=[destination])
+
+
+@command("state replace-provider", f"auto-approve {COMMON}", "FROM TO")
+def replace_provider(flags: Flags) -> None:
+    """Bind this project's objects to another provider."""
+    if not flags.on("auto-approve"):
+        raise click.UsageError("Add -auto-approve: a prompt here would hold the project's lock.")
+    _on_slice(
+        flags,
+        "replace-provider",
+        ["-auto-approve", "--", *flags.arguments],
+        targets=[],
+        writes=True,
+        takes=[],
+    )
+
+
+@command("state push", f"force {COMMON}", "FILE")
+def push(flags: Flags) -> None:
+    """Replace this project's part with a file, or with standard input for -."""
+    with click.open_file(flags.arguments[0], "rb") as source:
+        file = statefile.parse(source.read())
+    takes = [str(entry.address) for entry in file.entries().values() if entry.is_live]
+    with TemporaryDirectory(prefix="polystate-") as folder:
+        (Path(folder) / "pushed").write_bytes(file.render())
+        _on_slice(
+            flags,
+            "push",
+            [*flags.switches("force"), f"{folder}/pushed"],
+            targets=[],
+            writes=True,
+            takes=takes,
+        )
+
+
+state = click.Group(
+    "state",
+    [list_, show, pull, push, rm, mv, replace_provider],
+    help="List or edit this project's part of the state.",
+)

@@ -1,0 +1,130 @@
+"""A module's folder as Terraform loads it: which files count, and what they declare."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from polystate import generated, hcl
+from polystate.hcl import Block
+from polystate.manifest import Manifest
+from polystate_core.addresses import Address, Step, is_name, parse
+from polystate_core.errors import Invalid, PolystateError
+from polystate_core.wire import Checkout, Move
+
+_FILE = re.compile(r"(?!\.)(?P<stem>.*)\.(?P<tool>tf|tofu)(?P<json>\.json)?", re.DOTALL)
+
+
+def is_override(path: Path) -> bool:
+    return bool(re.fullmatch(r"(.*_)?override\.(tf|tofu)(\.json)?", path.name, re.DOTALL))
+
+
+def _files(folder: Path, *, tofu: bool) -> list[Path]:
+    names = {path.name for path in folder.iterdir() if not path.is_dir() and not generated.is_ours(path)}
+    found = []
+    for name in sorted(names):
+        match = _FILE.fullmatch(name)
+        if match and (tofu if match["tool"] == "tofu" else not (tofu and _tofu_twin(match) in names)):
+            found.append(folder / name)
+    return found
+
+
+def _tofu_twin(match: re.Match[str]) -> str:
+    return f"{match['stem']}.tofu{match['json'] or ''}"
+
+
+@dataclass(frozen=True)
+class Module:
+    folder: Path
+    files: list[Path]
+    blocks: list[Block]  # those of override files last
+
+    def of_type(self, *kinds: str) -> list[Block]:
+        return [block for block in self.blocks if block.type in kinds]
+
+    @cached_property
+    def calls(self) -> dict[str, Block]:
+        """The module blocks by address, with their overrides merged in."""
+        calls: dict[str, Block] = {}
+        for block in self.of_type("module"):
+            first = calls.get(address := str(_declared(block)), block)
+            calls[address] = replace(first, attributes=first.attributes | block.attributes)
+        return calls
+
+    @cached_property
+    def declared(self) -> list[str]:
+        return list(dict.fromkeys(str(_declared(block)) for block in self.of_type("module", "resource")))
+
+    def settings(self, kind: str) -> list[Block]:
+        return [inner for block in self.of_type("terraform") for inner in block.blocks if inner.type == kind]
+
+    def provider_source(self, local_name: str) -> str:
+        for block in reversed(self.settings("required_providers")):
+            if local_name in block.attributes and "source" in block.attributes[local_name].members:
+                return block.attributes[local_name].members["source"].text.lower()
+        return f"hashicorp/{local_name}"
+
+    @property
+    def needs(self) -> list[object]:
+        """All that `init` installs for it."""
+        users = self.of_type("resource", "data", "ephemeral", "action", "provider")
+        return [
+            [(address, call.text("source"), call.text("version")) for address, call in self.calls.items()],
+            [
+                {name: value.text for name, value in each.attributes.items()}
+                for each in self.settings("required_providers")
+            ],
+            sorted({block.labels[0].partition("_")[0] for block in users}),
+        ]
+
+    @property
+    def digest(self) -> str:
+        # Line ends differ between checkouts of one commit.
+        return hashlib.sha256(
+            b"\0".join(file.read_bytes().replace(b"\r", b"") for file in self.files)
+        ).hexdigest()
+
+    def checkout(self, manifest: Manifest) -> Checkout:
+        return Checkout(
+            declared=self.declared,
+            owns=manifest.owns,
+            uses=manifest.uses,
+            shares=manifest.shares,
+            moved=[Move(_end(block, "from"), _end(block, "to")) for block in self.of_type("moved")],
+            removed=[_end(block, "from") for block in self.of_type("removed")],
+            imports=[_end(block, "to") for block in self.of_type("import")],
+        )
+
+
+def read(folder: Path, *, tofu: bool) -> Module:
+    files = sorted(_files(folder, tofu=tofu), key=is_override)
+    return Module(folder, files, [block for file in files for block in hcl.read(file)])
+
+
+def _declared(block: Block) -> Address:
+    if not all(map(is_name, block.labels)):
+        raise Invalid(
+            f"{block.place}: a {block.type} cannot be named {'.'.join(block.labels)!r}.", "Correct it."
+        )
+    kind = ("module", "") if block.type == "module" else ("managed", block.labels[0])
+    return Address((Step(*kind, block.labels[-1]),))
+
+
+def _end(block: Block, name: str) -> str:
+    text = block.text(name).strip()
+    for candidate in _widening(text) if block.type == "import" else [text]:
+        try:
+            return str(parse(candidate))
+        except PolystateError:
+            continue
+    raise Invalid(
+        f"{block.place}: `{name}` of this {block.type} block is not an address.", "Nothing was changed."
+    )
+
+
+def _widening(text: str) -> Iterator[str]:
+    """An import's keys may be computed. It then counts for all that stands before the first such key."""
+    yield text
+    yield from (text[: bracket.start()] for bracket in reversed(list(re.finditer(r"\[", text[:4096]))))

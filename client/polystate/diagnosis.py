@@ -1,0 +1,97 @@
+"""What to tell the user about the code before a run, and after Terraform has failed on it."""
+
+from collections.abc import Callable, Mapping
+
+from polystate.code import Module
+from polystate_core import providers
+from polystate_core.addresses import AddressSet, parse
+from polystate_core.errors import Invalid
+from polystate_core.ownership import NOTHING_CHANGED
+from polystate_core.providers import Binding
+from polystate_core.wire import BoundProvider, Checkout, Grant
+
+
+def check_readable(grant: Grant, *, tofu: bool) -> None:
+    """Terraform skips an entry whose provider it cannot read, and its next write erases it."""
+    for bound in grant.providers:
+        binding = providers.parse_binding(bound.provider)
+        if binding is None:
+            problem, remedy = (
+                "names no readable provider",
+                "`polystate state pull | polystate doctor -` says more.",
+            )
+        elif bound.per_instance and not tofu:
+            problem = "was written with OpenTofu's provider for_each, which Terraform would erase"
+            remedy = "Set POLYSTATE_TERRAFORM=tofu."
+        elif binding.is_legacy:
+            problem, remedy = "names its provider in Terraform 0.12's form", binding.upgrade("polystate")
+        else:
+            continue
+        raise Invalid(f"{bound.address} {problem}.", f"{NOTHING_CHANGED}\n{remedy}")
+
+
+def missing_providers(
+    grant: Grant, root: Module, checkout: Checkout, children: Callable[[], Mapping[str, Module]]
+) -> list[str]:
+    """Warnings for provider blocks that objects are bound to, or an error where the run is sure to fail."""
+    moving = AddressSet.parse(move.source for move in checkout.moved)
+    warnings = []
+    for bound in grant.providers:
+        binding = providers.parse_binding(bound.provider)
+        if not binding or not (binding.module or binding.alias) or _is_declared(binding, root, children):
+            continue
+        address = parse(bound.address)
+        # An object that the code still declares is simply bound anew.
+        if address.root not in root.declared and not moving.overlapping(address):
+            raise Invalid(_lack(bound, binding), f"{NOTHING_CHANGED}\n{binding.remedy}")
+        warnings.append(f"{_lack(bound, binding)} {binding.remedy}")
+    return warnings
+
+
+def _lack(bound: BoundProvider, binding: Binding) -> str:
+    return f"{bound.address} is bound to {binding.description}, which the code no longer has."
+
+
+def _is_declared(binding: Binding, root: Module, children: Callable[[], Mapping[str, Module]]) -> bool:
+    module: Module | None = root
+    if binding.module:
+        steps = parse(binding.module).steps
+        module = (
+            children().get(".".join(step.name for step in steps)) if steps[0].label in root.calls else None
+        )
+    return module is not None and any(
+        block.text("alias") == binding.alias
+        and module.provider_source(block.labels[0]).endswith(f"/{binding.type}")
+        for block in module.of_type("provider")
+    )
+
+
+def second_copies(grant: Grant, root: Module, children: Mapping[str, Module]) -> list[str]:
+    """Only a root call can be swapped for a stand-in. A child that calls the same source builds it again."""
+
+    def source(module: Module, address: str) -> object:
+        text = module.calls[address].text("source")
+        return (module.folder / text).resolve() if text.startswith(".") else text
+
+    used = {source(root, address): address for address in grant.shares if address in root.calls}
+    return [
+        f"{call.place} calls the source of {used[source(child, address)]}. That makes a second copy, "
+        "which this project owns. To use the shared one, pass its outputs down from the root."
+        for child in {each.folder: each for each in children.values()}.values()
+        for address, call in child.calls.items()
+        if source(child, address) in used
+    ]
+
+
+def after_failure(said: str, grant: Grant, root: Module, missing: list[str]) -> str:
+    """Terraform has no error codes, so its words are all there is to go by. They only add advice."""
+    advice = []
+    if "Provider configuration not present" in said:
+        bindings = filter(None, (providers.parse_binding(each.provider) for each in grant.providers))
+        advice += missing or [each.remedy for each in bindings if each.module or each.alias]
+    for address in grant.shares:
+        if "depends_on" in said and address in root.calls and root.calls[address].text("depends_on"):
+            advice.append(
+                f"A stand-in keeps the `depends_on` of {address}. Remove what this repo does not declare."
+            )
+    return "\n".join(advice)

@@ -1,0 +1,43 @@
+"""Working out a manifest for a folder that has none."""
+
+import os
+from pathlib import Path
+
+from polystate import code, manifest
+from polystate.coordinator import Coordinator
+from polystate.manifest import Manifest
+from polystate.terraform import Terraform
+from polystate_core.addresses import AddressSet, parse
+from polystate_core.errors import Invalid
+from polystate_core.wire import checked_name
+
+
+def write(folder: Path, state: str | None, project: str | None) -> Manifest:
+    """What other projects own goes under `uses`, or is left out of `owns`."""
+    root = code.read(folder, tofu=Terraform.find(folder).is_tofu)
+    if not root.files:
+        raise Invalid(
+            f"There is no Terraform code in {folder.absolute()}.", "Run this in a root module's folder."
+        )
+    state = state or os.environ.get("POLYSTATE_STATE", "").strip()
+    coordinator = Coordinator.from_env(state or None, project)
+    identity = coordinator.identity()
+    state = state or identity.state
+    if not state:
+        raise Invalid("There is no manifest here, and no state is named.", "Run: polystate init --state NAME")
+    state, project = (
+        checked_name("state", state),
+        checked_name("project", project or identity.project or folder.resolve().name),
+    )
+    claims = coordinator.owners(state)
+    mine = AddressSet.parse(row.address for row in claims if row.project == project)
+    theirs = AddressSet.parse(row.address for row in claims if row.project != project)
+    declared = list(map(parse, root.declared))
+    uses = [each for each in declared if each.is_root_call and theirs.covers(each)]
+    rest = [each for each in declared if each not in uses]
+    owns = [
+        part for each in rest for part in (mine.overlapping(each) if theirs.overlapping(each) else [each])
+    ]
+    made = Manifest(state, project, list(map(str, uses)), None if owns == rest else list(map(str, owns)))
+    manifest.write(folder, made)
+    return made

@@ -1,0 +1,58 @@
+"""What a plan or an apply is asked to do."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import TypedDict
+
+StrPath = str | PathLike[str]
+
+
+class Keywords(TypedDict, total=False):
+    """The fields of `Options` that a program may want."""
+
+    variables: Mapping[str, object]
+    var_files: Sequence[StrPath]
+    targets: Sequence[str]
+    replace: Sequence[str]
+    destroy: bool
+    refresh_only: bool
+    refresh: bool
+    parallelism: int | None
+    lock_timeout: float
+    allow_dependents: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    variables: Mapping[str, object] = field(default_factory=dict)
+    var_files: Sequence[StrPath] = ()  # relative to the root module
+    targets: Sequence[str] = ()
+    replace: Sequence[str] = ()
+    destroy: bool = False
+    refresh_only: bool = False
+    refresh: bool = True
+    parallelism: int | None = None
+    lock_timeout: float = 600  # seconds
+    allow_dependents: bool = False
+
+    # Flags that the command line has checked, in the order that they were given.
+    variable_flags: Sequence[str] = ()
+    display_flags: Sequence[str] = ("-no-color",)
+    plan_flags: Sequence[str] = ()
+    init_flags: Sequence[str] = ()
+    may_prompt: bool = False  # for a variable that has no value
+
+    def __post_init__(self) -> None:
+        for name in ("var_files", "targets", "replace"):
+            if isinstance(getattr(self, name), str):
+                raise TypeError(f"{name} takes a list of strings, not one string")
+
+    def for_saved_plan(self) -> "Options":
+        """For applying what was planned with these options."""
+        return dataclasses.replace(self, targets=(), replace=(), destroy=False, refresh_only=False)
+
+    @property
+    def shapes_a_plan(self) -> bool:
+        return bool(self.targets or self.replace or self.destroy or self.refresh_only)

@@ -1,0 +1,244 @@
+"""The library's entry point: one root module, described by its manifest."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, Self, Unpack
+
+import msgspec
+
+from polystate import applying, code, errored, manifest, origin, planning, slice_copy, streams
+from polystate.coordinator import Coordinator, project_path, run_id
+from polystate.manifest import Manifest
+from polystate.options import Keywords, Options, StrPath
+from polystate.planning import Checked
+from polystate.results import Applied, Plan
+from polystate.run import Run
+from polystate.session import Session
+from polystate.terraform import Terraform
+from polystate.workspace import Workspace
+from polystate_core import statefile
+from polystate_core.addresses import parse, parse_claim
+from polystate_core.errors import Invalid
+from polystate_core.wire import Changes, Mode, Recovery, Registration, Release, checked_name
+
+
+class Project:
+    """Each call is one run. Use one `Project` from one thread at a time."""
+
+    def __init__(
+        self, folder: Path, described: Manifest, coordinator: Coordinator, *, echo: bool = False
+    ) -> None:
+        self.folder, self.manifest, self.coordinator = folder, described, coordinator
+        self._echo, self._workspace = echo, Workspace(folder)
+        self._path = project_path(described.state, described.project)
+        self._notes: list[str] = []
+
+    @classmethod
+    def load(
+        cls, folder: StrPath = ".", *, url: str | None = None, token: str | None = None, echo: bool = False
+    ) -> Self:
+        """`url` and `token` default to the environment's. With `echo`, output is streamed as it comes."""
+        described = manifest.load(Path(folder))
+        coordinator = Coordinator.from_env(described.state, described.project, url=url, token=token)
+        return cls(Path(folder).absolute(), described, coordinator, echo=echo)
+
+    def plan(
+        self,
+        options: Options | None = None,
+        *,
+        out: StrPath | None = None,
+        changes: bool = True,
+        **keywords: Unpack[Keywords],
+    ) -> Plan:
+        """Without `changes`, the plan is read only where the guard needs it, which is faster."""
+        options = dataclasses.replace(options or Options(), **keywords)
+        if out and not Path(out).absolute().parent.is_dir():
+            raise Invalid(f"The plan cannot be saved as {out}: there is no such folder.")
+        with self._session("plan", "plan", options) as session:
+            checked = planning.plan(session, wants_changes=changes)
+            session.run.record(checked.record)
+            content = checked.file.read_bytes()
+        plan = Plan(
+            self.manifest.state,
+            self.manifest.project,
+            session.run.id,
+            has_changes=checked.record.has_changes,
+            changes=checked.reading.changes if checked.reading else None,
+            changed_outputs=checked.reading.changed_root_outputs if checked.reading else [],
+            preserved=session.grant.preserved,
+            affected=checked.affected,
+            notes=self._notes,
+            text="".join(session.printed),
+            content=content,
+        )
+        if out:
+            plan.save(Path(out))
+        return plan
+
+    def apply(
+        self, plan: Plan | StrPath | None = None, options: Options | None = None, **keywords: Unpack[Keywords]
+    ) -> Applied:
+        """Apply a plan or a plan file. With neither, plan and apply in one run, asking nobody."""
+        options = dataclasses.replace(options or Options(), **keywords)
+        errored.require_none(self._workspace)
+        if plan is not None and options.shapes_a_plan:
+            raise Invalid(
+                "A saved plan is applied as it is.",
+                "Give -target, -replace, -destroy and -refresh-only to `plan`.",
+            )
+        content = (
+            None if plan is None else plan.content if isinstance(plan, Plan) else _read(Path(plan), "plan")
+        )
+        saved = None if content is None else planning.digest(content)
+        with self._session(
+            "apply", "destroy" if options.destroy else "apply", options, plan=saved
+        ) as session:
+            if session.grant.plan:
+                checked = Checked(session.scratch_file("tfplan", content), session.grant.plan, None, [])
+            else:
+                checked = planning.plan(session, wants_changes=False)
+                if checked.record.forgets or checked.record.destroys_shares:
+                    session.run.record(checked.record)
+            applying.apply(session, checked)
+        outcome, text = session.run.outcome, "".join(session.printed)
+        return Applied(
+            session.run.id,
+            checked.record.has_changes,
+            outcome.outputs_current,
+            session.grant.preserved,
+            self._notes,
+            text,
+        )
+
+    def destroy(self, options: Options | None = None, **keywords: Unpack[Keywords]) -> Applied:
+        return self.apply(None, dataclasses.replace(options or Options(), destroy=True), **keywords)
+
+    def init(self, options: Options | None = None) -> None:
+        """Other calls do this by themselves when it is needed."""
+        with self._session("read", "init", options or Options()):
+            pass
+
+    def import_object(
+        self, address: str, object_id: str, options: Options | None = None, **keywords: Unpack[Keywords]
+    ) -> None:
+        options = dataclasses.replace(options or Options(), **keywords)
+        errored.require_none(self._workspace)
+        with self._session("apply", "import", options, takes=[str(parse(address))]) as session:
+            flags = [*session.common_flags(), *session.variable_flags()]
+            with errored.watching(session):
+                session.require(["import", *flags, "--", address, object_id], shown=True)
+
+    def show(self, args: Sequence[str], *, about: Iterable[str] = ()) -> str:
+        """Run `show` or `state show`, which need the providers' schemas. `about` names the addresses shown."""
+        with self._session("read", "show", Options(targets=list(about), display_flags=())) as session:
+            return session.require(args, shown=True).stdout.decode(errors="replace")
+
+    def pull(self) -> bytes:
+        """All that the project owns, as a state file."""
+        with self._run("read", "state pull", Options()) as run:
+            for note in run.grant.notes:
+                self._tell(note)
+            return run.read_slice()
+
+    def outputs(self) -> dict[str, Any]:
+        """The root outputs by name, sensitive ones included."""
+        return {
+            name: msgspec.json.decode(raw)["value"]
+            for name, raw in statefile.parse(self.pull()).outputs.items()
+        }
+
+    def state_command(
+        self, args: Sequence[str], options: Options, *, writes: bool = False, takes: Iterable[str] = ()
+    ) -> str:
+        """Run `output` or a `state` command on the project's slice.
+
+        `options.targets` are the addresses that it reads or empties, and `takes` those that it fills.
+        """
+        terraform, command = self._terraform(), " ".join(args[:2]) if args[0] == "state" else args[0]
+        asked = {"takes": [str(parse(each)) for each in takes], "allow_dependents": options.allow_dependents}
+        with (
+            terraform.interrupts.caught(),
+            self._run("edit" if writes else "read", command, options, **asked) as run,
+        ):
+            for note in run.grant.notes:
+                self._tell(note)
+            return slice_copy.work_on(run, terraform, args, echo=self._echo, upload=writes)
+
+    def register(self) -> Changes:
+        """Take the claims that this checkout declares, and record who may use its shares."""
+        root = code.read(self.folder, tofu=self._terraform().is_tofu)
+        self._workspace.check(root)
+        asked = Registration(root.checkout(self.manifest), origin.of(self.folder))
+        return self.coordinator.call("POST", f"{self._path}/register", asked, reply=Changes)
+
+    def release(
+        self, address: str, *, to: str | None = None, forget: bool = False, allow_dependents: bool = False
+    ) -> Changes:
+        recipient = None if to is None else checked_name("project", to)
+        asked = Release(str(parse_claim(address)), recipient, forget, allow_dependents)
+        return self.coordinator.call("POST", f"{self._path}/release", asked, reply=Changes)
+
+    def recover(
+        self,
+        run: str,
+        *,
+        file: StrPath | None = None,
+        discard: bool = False,
+        dry_run: bool = False,
+        choices: Mapping[str, Literal["kept", "current"]] | None = None,
+    ) -> Changes:
+        """Merge a run's kept write, or the errored.tfstate that it left here or in `file`."""
+        path = f"{self._path}/runs/{run_id(run)}"
+        asked = Recovery(discard, dry_run, {str(parse(at)): side for at, side in (choices or {}).items()})
+        here = None if file else errored.left_by(self._workspace, run)
+        if source := Path(file) if file else here:
+            self.coordinator.call("PUT", f"{path}/errored", data=_read(source, "state"))
+        changes = self.coordinator.call("POST", f"{path}/recover", asked, reply=Changes)
+        if here and not dry_run:
+            errored.put_away(self._workspace, run)
+        return changes
+
+    def _tell(self, note: str) -> None:
+        self._notes.append(note)
+        if self._echo:
+            streams.tell(note)
+
+    def _terraform(self) -> Terraform:
+        self._workspace.create()
+        return Terraform.find(self.folder, cache=self._workspace.private / "binary")
+
+    def _run(self, mode: Mode, command: str, options: Options, **asked: Any) -> Run:
+        self._notes = []
+        targets = [str(parse(each)) for each in (*options.targets, *options.replace)]
+        asked |= {"mode": mode, "command": command, "origin": origin.of(self.folder), "targets": targets}
+        return Run(
+            self.coordinator,
+            self.manifest,
+            self._tell,
+            options.lock_timeout,
+            destroy=options.destroy,
+            **asked,
+        )
+
+    @contextmanager
+    def _session(self, mode: Mode, command: str, options: Options, **asked: Any) -> Iterator[Session]:
+        terraform, workspace = self._terraform(), self._workspace
+        with terraform.interrupts.caught(), workspace.held(options.lock_timeout, self._tell):
+            root = code.read(self.folder, tofu=terraform.is_tofu)
+            workspace.check(root)
+            checkout = root.checkout(self.manifest)
+            with self._run(mode, command, options, checkout=checkout, **asked) as run:
+                session = Session(terraform, workspace, root, checkout, run, options, self._tell, self._echo)
+                session.prepare(always_init=command == "init")
+                yield session
+
+
+def _read(file: Path, noun: str) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as problem:
+        raise Invalid(
+            f"The {noun} {file} cannot be read: {problem.strerror}.", "Nothing was changed."
+        ) from None

@@ -1,0 +1,42 @@
+"""What the library's calls return."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from polystate_core.errors import PolystateError
+from polystate_core.guard import Change
+
+
+class TerraformFailed(PolystateError):
+    """Terraform or OpenTofu itself failed. Exit code 1."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A plan that the guard has passed. `Project.apply` applies exactly this."""
+
+    state: str
+    project: str
+    run: str
+    has_changes: bool
+    changes: list[Change] | None  # None if they were not asked for
+    changed_outputs: list[str]
+    preserved: list[str]  # what the project owns and this checkout does not declare
+    affected: list[str]  # the projects that use a share which this plan changes
+    notes: list[str]
+    text: str = field(repr=False)  # what Terraform printed
+    content: bytes = field(repr=False)  # the plan file, which holds secrets
+
+    def save(self, path: str | Path) -> None:
+        Path(path).touch(mode=0o600)
+        Path(path).write_bytes(self.content)
+
+
+@dataclass(frozen=True)
+class Applied:
+    run: str
+    had_changes: bool
+    outputs_current: bool  # False where a narrowed apply could not bring them up to date
+    preserved: list[str]
+    notes: list[str]
+    text: str = field(repr=False)

@@ -1,0 +1,120 @@
+"""Terraform at work in a prepared folder, against one run's slice."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from polystate import diagnosis
+from polystate.code import Module
+from polystate.options import Options
+from polystate.results import TerraformFailed
+from polystate.run import Run
+from polystate.terraform import Completed, Terraform
+from polystate.workspace import DATA_DIR, Workspace
+from polystate_core import guard
+from polystate_core.guard import Reading
+from polystate_core.ownership import shell_word
+from polystate_core.wire import Checkout, Grant
+
+
+@dataclass
+class Session:
+    terraform: Terraform
+    workspace: Workspace
+    root: Module
+    checkout: Checkout
+    run: Run
+    options: Options
+    tell: Callable[[str], None]
+    echo: bool
+    printed: list[str] = field(default_factory=list)
+    _missing_providers: list[str] = field(default_factory=list)
+
+    @property
+    def grant(self) -> Grant:
+        return self.run.grant
+
+    def prepare(self, *, always_init: bool = False) -> None:
+        terraform, workspace, root, grant = self.terraform, self.workspace, self.root, self.grant
+        self.run.on_superseded = terraform.interrupts.stop
+        for note in grant.notes:
+            self.tell(note)
+        for address in grant.preserved:
+            self.tell(
+                f"{address} is preserved: this project owns it, but this checkout does not declare it. "
+                f"To destroy it, run: polystate destroy -target={shell_word(address)}"
+            )
+        diagnosis.check_readable(grant, tofu=terraform.is_tofu)
+        workspace.generate(root, grant, terraform)
+        stamp = workspace.initialised_for
+        children = cache(lambda: workspace.modules(tofu=terraform.is_tofu, downloaded=True))
+        if (
+            always_init
+            or not stamp.exists()
+            or stamp.read_text() != workspace.fingerprint(root, grant, terraform)
+        ):
+            self._init(shown=always_init)
+            for warning in diagnosis.second_copies(grant, root, children()) if grant.shares else []:
+                self.tell(warning)
+        self._missing_providers = diagnosis.missing_providers(grant, root, self.checkout, children)
+        for warning in self._missing_providers:
+            self.tell(warning)
+
+    def _init(self, *, shown: bool) -> None:
+        if not shown:
+            self.tell(f"Initialising {self.terraform.name}.")
+        colour = [flag for flag in self.options.display_flags if flag.startswith("-no-color")]
+        for command in self.workspace.init_commands([*self.options.init_flags, *colour]):
+            self.require(command, shown=shown)
+        self.workspace.initialised_for.write_text(
+            self.workspace.fingerprint(self.root, self.grant, self.terraform)
+        )
+
+    def attempt(self, args: Sequence[str], *, shown: bool) -> Completed:
+        env = {**self.run.backend_env, "TF_DATA_DIR": DATA_DIR}
+        try:
+            done = self.terraform.run(args, cwd=self.workspace.folder, env=env, echo=shown and self.echo)
+        finally:
+            if self.terraform.cut_short and args[0] in ("apply", "import"):
+                self.run.outcome = replace(self.run.outcome, status="abandoned")
+        if shown:
+            self.printed.append(done.stdout.decode(errors="replace"))
+        return done
+
+    def require(self, args: Sequence[str], *, shown: bool, good: Sequence[int] = (0,)) -> Completed:
+        done = self.attempt(args, shown=shown)
+        if done.code in good:
+            return done
+        errors = done.stderr.decode(errors="replace").strip()
+        # With -json, Terraform's diagnostics are on standard output.
+        said = errors + done.stdout.decode(errors="replace") if shown else errors
+        raise TerraformFailed(
+            f"{self.terraform.name}'s {args[0]} failed{'.' if shown and self.echo else f':{chr(10)}{errors}'}",
+            diagnosis.after_failure(said, self.grant, self.root, self._missing_providers),
+        )
+
+    def scratch_file(self, name: str, content: bytes | None = None) -> Path:
+        path = self.workspace.scratch.absolute() / name
+        if content is not None:
+            path.write_bytes(content)
+        return path
+
+    def variable_flags(self) -> list[str]:
+        options = self.options
+        files = list(options.var_files)
+        if options.variables:
+            # In a file, because a command line is visible to every user of the machine.
+            files.append(self.scratch_file("given.tfvars.json", msgspec.json.encode(dict(options.variables))))
+        return [*options.variable_flags, *(f"-var-file={Path(file)}" for file in files)]
+
+    def common_flags(self) -> list[str]:
+        options = self.options
+        parallelism = [] if options.parallelism is None else [f"-parallelism={options.parallelism}"]
+        return [f"-input={str(options.may_prompt).lower()}", *parallelism, *options.display_flags]
+
+    def read_plan(self, file: Path) -> Reading:
+        return guard.read(self.require(["show", "-json", "-no-color", str(file)], shown=False).stdout)
