@@ -129,3 +129,26 @@ def production(postgres, redis_server, minio):
 
     with Production(production_settings(postgres, redis_server, minio)) as deployment:
         yield deployment
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture
+def make_team(tmp_path_factory, home):
+    from tests.support.repos import Team
+
+    def make(coordinator, **options):
+        team = Team(coordinator, tmp_path_factory.mktemp("team"), home, **options)
+        made.callback(team.close)
+        return team
+
+    with ExitStack() as made:
+        yield make
+
+
+@pytest.fixture
+def team(make_team, served):
+    return make_team(served)

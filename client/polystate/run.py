@@ -152,5 +152,5 @@ class Run:
                 self._tell(note)
         except PolystateError as failure:
             self._tell(
-                f"Run {self.id} could not be closed, so it published nothing and its lease will lapse. {failure.message}"
+                f"Run {self.id} could not be closed: it published nothing, and its lease will lapse. {failure.message}"
             )

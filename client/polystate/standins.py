@@ -86,7 +86,8 @@ class StandIn:
         outputs = "".join(
             f'output "{name}" {{\n  value = {text}\n}}\n' for name, text in self._outputs().items()
         )
-        return f"terraform {{\n  required_providers {{\n{self._providers(locked_providers)}  }}\n}}\n{variables}{outputs}"
+        providers = self._providers(locked_providers)
+        return f"terraform {{\n  required_providers {{\n{providers}  }}\n}}\n{variables}{outputs}"
 
     def _outputs(self) -> dict[str, str]:
         published = self.published
@@ -118,7 +119,8 @@ class StandIn:
             if source not in sources.values():
                 sources[f"polystate-locked-{number}"] = source
         return "".join(
-            f"    {name} = {{ source = {quote(source)}, configuration_aliases = [{', '.join(aliases.get(name, []))}] }}\n"
+            f"    {name} = {{ source = {quote(source)}, "
+            f"configuration_aliases = [{', '.join(aliases.get(name, []))}] }}\n"
             for name, source in sources.items()
         )
 

@@ -81,14 +81,13 @@ class Stack:
 
     def check_ready(self) -> None:
         """For anyone who asks, so it names no host or bucket."""
-        for part, check in (
-            ("database", self.check_database),
-            ("storage", lambda: self.storage.tag("probes/ready")),
-        ):
-            try:
-                check()
-            except Unavailable:
-                raise Unavailable(f"The {part} is not answering.") from None
+        part = "database"
+        try:
+            self.check_database()
+            part = "storage"
+            self.storage.tag("probes/ready")
+        except Unavailable:
+            raise Unavailable(f"The {part} is not answering.") from None
 
     def check_storage(self) -> None:
         key = f"probes/{secrets.token_hex(8)}"

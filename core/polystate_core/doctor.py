@@ -43,9 +43,9 @@ def _findings(state: Inventory) -> Iterator[Finding]:
         yield Finding(
             "malformed", "check_results", "It is not a list, so the state does not load.", _FIX, True
         )
-    for address in state.empty_modules():
+    for module in state.empty_modules():
         yield Finding(
-            "husk", str(address), "An empty module is left over, which `state list` hides.", _FIX, True
+            "husk", str(module), "An empty module is left over, which `state list` hides.", _FIX, True
         )
     known, orphans = _known(state), set(_orphan_data(state))
     for resource in state.resources:
@@ -67,8 +67,8 @@ def _findings(state: Inventory) -> Iterator[Finding]:
                 f"It depends on {text[:200]}, which is not in the state. A malformed one stops it loading."
             )
             yield Finding("dangling-dependency", address, breaks, "--fix removes the dependency.", True)
-    for address, objects in _instances(state).items():
-        yield from _instance_findings(address, objects)
+    for instance, objects in _instances(state).items():
+        yield from _instance_findings(instance, objects)
 
 
 def _has_malformed_checks(state: Inventory) -> bool:

@@ -7,7 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -16,15 +16,13 @@ from polystate_core import jsontext
 from polystate_core.addresses import Address, Key, Step, parse
 from polystate_core.errors import Invalid
 
-T = TypeVar("T")
 Fields = dict[str, Any]  # a JSON object whose members are Raw until something changes them
 
 _LEGACY_KEY = re.compile(r"(data\.)?([^.]+)\.([^.]+)(?:\.([0-9]{1,18}|\*))?")
 
 
-def member(fields: Fields, name: str, kind: Any, default: T) -> T:
-    raw = fields.get(name)
-    found: T | None = None if raw is None else msgspec.json.decode(raw, type=kind | None)
+def member(fields: Fields, name: str, kind: Any, default: Any) -> Any:
+    found = msgspec.json.decode(fields.get(name, b"null"), type=kind | None)
     return default if found is None else found
 
 

@@ -63,13 +63,13 @@ class _Commands(click.Group):
         if cmd_name not in _BY_NAME:
             return None
         module, _ = _BY_NAME[cmd_name]
-        command: click.Command
         if module == _SERVER:
             from importlib.metadata import entry_points
 
             command = entry_points(group="polystate.commands")[cmd_name].load()
         else:
             command = getattr(import_module(f"{__name__}.{module}"), cmd_name.replace("import", "import_"))
+        assert isinstance(command, click.Command)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

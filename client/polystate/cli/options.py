@@ -17,7 +17,7 @@ from polystate_core.wire import Changes
 T = TypeVar("T")
 
 
-class _Duration(click.ParamType):
+class _Duration(click.ParamType[float]):
     name = "duration"
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> float:
@@ -27,7 +27,7 @@ class _Duration(click.ParamType):
         return seconds
 
 
-class _Moment(click.ParamType):
+class _Moment(click.ParamType[datetime]):
     name = "time"
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> datetime:

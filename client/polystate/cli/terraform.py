@@ -74,7 +74,7 @@ def _plan_and_apply(flags: Flags, options: Options) -> None:
     # Two runs, so that no lock is held while the prompt waits.
     made = project.plan(options, changes=False)
     if made.has_changes:
-        question = f"\n{'Destroy' if options.destroy else 'Apply'} this in project {made.project}? Only 'yes' goes ahead"
+        question = f"\n{'Destroy' if options.destroy else 'Apply'} this? Only 'yes' goes ahead"
         if click.prompt(question, default="", show_default=False, err=True).strip() != "yes":
             raise PolystateError("Cancelled.", "Nothing was changed.")
     project.apply(made, options.for_saved_plan())

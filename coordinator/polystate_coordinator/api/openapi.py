@@ -43,7 +43,7 @@ def _operation(route: Route, schema_of: dict[Any, Any], components: dict[str, An
         {"name": name, "in": "path", "required": True, "schema": schema_of[PATH_TYPES[name]]}
         for name in route.parameters
     ]
-    operation = {
+    operation: dict[str, Any] = {
         "operationId": route.name,
         "summary": route.handler.__doc__,
         "description": f"Needs {route.allowed.value}.",

@@ -17,6 +17,7 @@ PAGE_SIZE = 50
 _MOST_COUNTED = 100
 
 T = TypeVar("T")
+R = TypeVar("R", bound=msgspec.Struct)
 
 
 def find_state(name: str) -> int:
@@ -51,9 +52,9 @@ def _badge(rows: Sequence[object]) -> str:
     return f"{_MOST_COUNTED - 1}+" if len(rows) == _MOST_COUNTED else str(len(rows) or "")
 
 
-def fields(kind: type[T], given: Mapping[str, str], **fixed: object) -> T:
+def fields(kind: type[R], given: Mapping[str, str], **fixed: object) -> R:
     """A form or a query as the API's request type. A field left blank is not given."""
-    names = msgspec.structs.fields(kind)  # type: ignore[type-var]
+    names = msgspec.structs.fields(kind)
     values = {each.name: text for each in names if (text := given.get(each.name, "").strip())}
     try:
         return msgspec.convert(values | fixed, kind, strict=False)

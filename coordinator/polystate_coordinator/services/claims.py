@@ -96,7 +96,7 @@ def _claim(txn: Txn, project: Project, address: Address, **more: object) -> Clai
 
 def cut_out(txn: Txn, addresses: AddressSet, keeping: Project | None = None) -> dict[Address, str]:
     """End every claim and offer on `addresses`; a wider claim keeps the rest. Returns who lost what."""
-    lost = {}
+    lost: dict[Address, str] = {}
     for claim in txn.rows(Claim):
         if claim.root not in addresses.roots or not (taken := addresses.overlapping(parse(claim.address))):
             continue

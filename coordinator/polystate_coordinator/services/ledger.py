@@ -42,9 +42,8 @@ def current(stack: Stack, state_id: int, session: Session | None = None) -> Cach
 
 def _chain(db: Session, state_id: int, start: int) -> list[tuple[int, str, bool]]:
     query = select(Version.number, Version.key, Version.expired).order_by(Version.number)
-    return [
-        tuple(row) for row in db.execute(query.where(Version.state_id == state_id, Version.number >= start))
-    ]
+    rows = db.execute(query.where(Version.state_id == state_id, Version.number >= start))
+    return [(number, key, expired) for number, key, expired in rows]
 
 
 def _load(stack: Stack, state: State) -> StateFile:

@@ -13,6 +13,8 @@ from polystate_coordinator.records import Conflict, Event, Job, Run, Sighting, S
 from polystate_coordinator.services import leases
 from polystate_coordinator.stack import Stack
 
+_Query = Select[*tuple[Any, ...]]
+
 _WAITS = (0.1, 1, 5, 15, 60, 300, 900)
 _COMMITS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
 
@@ -24,12 +26,12 @@ def render(stack: Stack) -> bytes:
         return generate_latest(registry)
 
 
-def _per_state(table: Any, *columns: Any) -> Select[Any]:
+def _per_state(table: Any, *columns: Any) -> _Query:
     query = select(State.name, *columns).join(State, State.id == table.state_id)
     return query.group_by(State.name)
 
 
-def _counts(table: Any, column: InstrumentedAttribute[str], *conditions: ColumnElement[bool]) -> Select[Any]:
+def _counts(table: Any, column: InstrumentedAttribute[str], *conditions: ColumnElement[bool]) -> _Query:
     return _per_state(table, column, func.count()).where(*conditions).group_by(column)
 
 
@@ -83,7 +85,7 @@ class _Records(Collector):
             "commit", "From an upload to its commit.", Upload.seconds, Upload.seconds > 0, _COMMITS
         )
 
-    def _family(self, family: CounterMetricFamily | GaugeMetricFamily, query: Select[Any]) -> Metric:
+    def _family(self, family: CounterMetricFamily | GaugeMetricFamily, query: _Query) -> Metric:
         for *labels, value in self._db.execute(query):
             family.add_metric(labels, value)
         return family

@@ -147,9 +147,10 @@ def _own_changes(
         if standing.mine.covers(address) or not dispute:
             continue
         if address.kind == "managed" and not given_up.covers(address):
+            whose = f"belongs to {dispute.owner}" if dispute.owner else "nobody owns"
             raise Refused(
-                f"The write changes {address}, which {f'belongs to {dispute.owner}' if dispute.owner else 'nobody owns'}.",
-                f"{NOTHING_CHANGED}\nTo recover the rest and leave that as it is, add: --take-current {shell_word(address)}",
+                f"The write changes {address}, which {whose}.",
+                f"{NOTHING_CHANGED}\nTo recover all the rest, add: --take-current {shell_word(address)}",
             )
         if key in base:
             kept[key] = base[key]

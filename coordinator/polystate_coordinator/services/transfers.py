@@ -92,7 +92,8 @@ def _offer(txn: Txn, project: Project, address: Address, recipient: str) -> list
     txn.db.add(Offer(state_id=txn.state.id, project_id=project.id, address=str(address), recipient=recipient))
     txn.audit("offer.made", f"To {recipient}.", project=project.name, address=address)
     notes = [
-        f"{address} is offered to {recipient}. It passes when {recipient} registers or applies a checkout that declares it."
+        f"{address} is offered to {recipient}. "
+        f"It passes when {recipient} registers or applies a checkout that declares it."
     ]
     if not txn.rows(Project, Project.name == recipient):
         notes.append(

@@ -63,9 +63,11 @@ def record(
             owner.mark_changed(by)
         leases.supersede_writers_of(txn, summary.altered)
     shares.flag(txn, {address.root for address in summary.altered}, by, objects=True)
-    for root in roots or [None]:
-        detail = f"Version {state.version}."
-        txn.audit(f"state.{kind}", detail, project=project and project.name, address=root, run=run and run.id)
+    writer, run_id = project.name if project else None, run.id if run else None
+    for root in roots or [""]:
+        txn.audit(
+            f"state.{kind}", f"Version {state.version}.", project=writer, address=root or None, run=run_id
+        )
     return summary
 
 

@@ -1,0 +1,80 @@
+"""Renaming, destroying and handing over."""
+
+from tests.support.repos import call, consumer
+
+
+def test_ownership_follows_a_rename_and_an_old_branch_is_refused(any_team):
+    team = any_team
+    nexus = team.repo("nexus", call("nexus"))
+    nexus.apply()
+    old_branch = nexus.clone()
+
+    nexus.write(call("repository") + "moved {\n from = module.nexus\n to = module.repository\n}\n")
+    assert "0 added, 0 changed, 0 destroyed" in nexus.apply()
+    assert team.owners() == {"module.repository": "nexus"}
+
+    assert "module.nexus was moved away" in old_branch.apply(code=3)
+    assert list(team.entries()) == ["module.repository.terraform_data.server"]
+    old_branch.run("register")
+    old_branch.plan(code=2)
+
+
+def test_module_destroyed_by_target_leaves_nothing_of_its_name(any_team):
+    team = any_team
+    nexus = team.repo("nexus", call("old") + 'output "old" { value = module.old.description }')
+    nexus.apply()
+
+    nexus.run("destroy", "-auto-approve", "-target=module.old")
+    nexus.write(call("new") + 'output "new" { value = module.new.description }').apply()
+
+    assert b"old" not in team.pull()
+    assert team.owners() == {"module.new": "nexus"}
+    assert list(nexus.outputs()) == ["new"]
+
+
+def test_module_is_handed_over_by_an_offer_with_no_change(team):
+    nexus, proxy = team.repo("nexus", call("nexus") + call("cache")), team.repo("proxy", call("cache"))
+    nexus.apply()
+    before = team.entries()
+    assert "polystate release module.cache --to proxy" in proxy.plan(code=3)
+
+    nexus.run("release", "module.cache", "--to", "proxy")
+    assert team.owners()["module.cache"] == "nexus"
+    assert "No changes" in proxy.apply()
+
+    assert team.owners() == {"module.cache": "proxy", "module.nexus": "nexus"}
+    assert team.entries() == before
+    assert team.conflicts() == []
+    nexus.plan(code=3)
+    nexus.write(call("nexus")).plan()
+
+
+def test_destroying_a_used_share_is_refused_and_changing_it_names_its_users(team):
+    platform, proxy = team.platform(), team.consumer("proxy")
+    proxy.apply()
+    before = team.pull()
+
+    assert "which is used by proxy" in platform.run("destroy", "-auto-approve", code=3)
+    assert "which is used by proxy" in platform.run("destroy", "-auto-approve", "-target=module.base", code=3)
+    assert "which is used by proxy" in platform.run("state", "rm", "module.base", code=3)
+    assert team.pull() == before
+
+    replacing = platform.write(call("base", "./base", cidr='"10.1.0.0/16"')).apply()
+    assert "This changes module.base, which is used by proxy" in replacing
+    assert team.listing("owners", address="module.base")[0]["needs_plan"] == ["proxy"]
+    assert "1 changed" in proxy.apply()
+    assert team.listing("owners", address="module.base")[0]["needs_plan"] == []
+
+    platform.run("destroy", "-auto-approve", "--allow-dependents")
+    assert list(team.entries()) == ["module.proxy.terraform_data.server"]
+    assert "has destroyed it" in proxy.plan(code=3)
+    assert "1 destroyed" in proxy.run("destroy", "-auto-approve")
+
+
+def test_removed_block_cannot_take_a_used_share_away(team):
+    platform = team.platform()
+    team.repo("proxy", consumer("proxy"), uses=["module.base"]).apply()
+
+    platform.write("removed {\n from = module.base\n lifecycle {\n destroy = false\n }\n}\n")
+    assert "which is used by proxy" in platform.apply(code=3)
+    assert team.entries("module.base")
