@@ -42,10 +42,12 @@ class _Invocation(Struct):
 
 class _Named(Struct):
     address: str
+    expressions: Raw = Raw(b"null")
 
 
 class _Call(Struct):
     module: "_Module | None" = None
+    expressions: Raw = Raw(b"null")
 
 
 class _Module(Struct):
@@ -87,6 +89,7 @@ class Reading:
     changes: list[Change]
     mentioned: list[Address]  # every object that it considered, changed or not
     configured: list[str]  # every module and resource in the code, without keys
+    arguments: dict[str, Raw]  # of each block of the root module
     changed_outputs: list[str]
     unknown_outputs: list[str]
     variables: bytes  # as a .tfvars.json file; may hold secrets
@@ -104,11 +107,13 @@ def read(plan_json: bytes) -> Reading:
         document = msgspec.json.decode(plan_json, type=_Document)
         if not document.format_version.startswith("1."):
             raise ValueError(f"its format is {document.format_version}")
-        outputs = document.output_changes
+        outputs, root = document.output_changes, document.configuration.root_module
         return Reading(
             changes=list(_changes(document)),
             mentioned=[parse(each.address) for each in document.resource_changes],
-            configured=list(_configured(document.configuration.root_module, "")),
+            configured=list(_configured(root, "")),
+            arguments={each.address: each.expressions for each in root.resources}
+            | {f"module.{name}": call.expressions for name, call in root.module_calls.items()},
             changed_outputs=[name for name, change in outputs.items() if change.actions != ["no-op"]],
             unknown_outputs=[name for name, change in outputs.items() if _any_true(change.after_unknown)],
             variables=msgspec.json.encode({name: each.value for name, each in document.variables.items()}),
@@ -179,12 +184,32 @@ class Trespass(Refused):
 def check_scope(plan: Reading, grant: Grant) -> None:
     scope = AddressSet.parse(grant.scope)
     ends = [(c.action, end) for c in plan.changes for end in (c.moved_from, c.address) if end]
-    if outside := [(action, address) for action, address in ends if not scope.covers(address)]:
+    outside = [(action, address) for action, address in ends if not scope.covers(address)]
+    if outside := outside or [("read", address) for address in _siblings_read(plan, grant, scope)]:
         raise Trespass(outside, grant)
     tombstones = AddressSet.parse(grant.tombstones)
     for change in plan.changes:
         if change.action == "create" and tombstones.covers(change.address):
             raise tombstoned(change.address)
+
+
+def _siblings_read(plan: Reading, grant: Grant, scope: AddressSet) -> list[Address]:
+    """Other projects' keys of a module that this one has a key of. Terraform fails on them half way through."""
+    siblings = {each.address for each in grant.others if parse(each.address).root in scope.roots}
+    blocks = [raw for block, raw in plan.arguments.items() if siblings and block in scope.roots]
+    return sorted(
+        {parse(text) for raw in blocks for text in _references(msgspec.json.decode(raw)) if text in siblings}
+    )
+
+
+def _references(expressions: Any) -> Iterator[str]:
+    if isinstance(expressions, dict) and "constant_value" not in expressions:
+        for name, inner in expressions.items():
+            listed = name == "references" and isinstance(inner, list)
+            yield from (each for each in inner if isinstance(each, str)) if listed else _references(inner)
+    elif isinstance(expressions, list):
+        for inner in expressions:
+            yield from _references(inner)
 
 
 def check_targets(plan: Reading, targets: list[Address], replacements: list[Address]) -> None:

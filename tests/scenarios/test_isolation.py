@@ -222,7 +222,7 @@ def test_two_projects_own_one_key_each_of_one_module(team):
 
     eu.write(code + 'resource "terraform_data" "both" { input = module.region["us"].description }')
     refusal = eu.describe(owns=['module.region["eu"]', "terraform_data.both"]).apply(code=3)
-    assert 'module.region["us"].terraform_data.server, which belongs to project us' in refusal
+    assert 'would read module.region["us"], which belongs to project us' in refusal
     assert team.conflicts()[0] == ("trespass", 'module.region["us"]')
     assert team.entries('module.region["us"]') == theirs
     assert team.entries("terraform_data") == {}
@@ -234,3 +234,16 @@ def test_broken_child_module_of_another_project_cannot_fail_a_run(team):
     proxy.write(SERVICE + "broken {", "service/main.tf").apply(code=1)
 
     assert "1 added" in team.repo("nexus", call("nexus")).apply("-lock-timeout=0s")
+
+
+def test_plan_that_pulls_in_another_projects_block_is_refused(any_team):
+    team = any_team
+    code = call("proxy") + call("nexus", network="module.proxy.description")
+    team.repo("proxy", code, owns=["module.proxy"]).apply()
+    before = team.pull()
+
+    refusal = team.repo("nexus", code, owns=["module.nexus"]).apply(code=3)
+
+    assert "would create module.proxy.terraform_data.server, which belongs to project proxy" in refusal
+    assert team.pull() == before
+    assert team.conflicts() == [("trespass", "module.proxy")]

@@ -73,7 +73,10 @@ def start(terms: Terms) -> None:
         notes += _take(terms)
     if terms.plan and record:
         plans.enforce(txn, run, record, terms.plan.run)
-    exports = shares.exports(txn, project, terms.checkout, settled.declared) if terms.asked.checkout else []
+    # The whole scope, since a `moved` or `removed` block can take away a share that is no longer declared.
+    exports = (
+        shares.exports(txn, project, terms.checkout, settled.scope) if run.mode in ("plan", "apply") else []
+    )
 
     run.status, run.started_at, run.waiting_for = "running", txn.now, []
     run.waited = max(0.0, (txn.now - run.created_at).total_seconds())
