@@ -1,0 +1,113 @@
+import json
+
+import pytest
+
+from polystate import code, hcl, manifest
+from polystate.manifest import Manifest
+from polystate_core.errors import Invalid
+from tests.support import tools
+
+EXPECTED = tools.CORPUS / "hcl" / "EXPECTED.tsv"
+CASES = [line.split("\t") for line in EXPECTED.read_text().splitlines()[1:]] if EXPECTED.exists() else []
+CLEAN = 'state = "prod"\nproject = "proxy"\nuses = ["module.base"]\n[shares]\n"module.proxy" = ["nexus"]\n'
+
+
+def read(folder, files, *, tofu=False):
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return code.read(folder, tofu=tofu)
+
+
+@pytest.mark.parametrize("name", [name for name, verdict, _ in CASES if verdict == "accept"])
+def test_valid_file_is_read_to_its_last_block(name):
+    path = EXPECTED.with_name(name)
+    blocks = hcl.read(path)
+    assert [block.labels for block in blocks[-1:]] == [("last",)] * (b'output "last"' in path.read_bytes())
+
+
+@pytest.mark.parametrize("name", [name for name, *verdicts in CASES if verdicts == ["reject", "has_error"]])
+def test_broken_file_is_refused_with_file_and_line(name):
+    with pytest.raises(Invalid, match=rf"{name}:\d+"):
+        hcl.read(EXPECTED.with_name(name))
+
+
+def test_error_names_the_line_of_its_cause(tmp_path):
+    with pytest.raises(Invalid, match=r"main\.tf:5:"):
+        read(
+            tmp_path, {"main.tf": 'module "a" {\n  source = "./a"\n}\nmodule "b" {\n  source = \'./b\'\n}\n'}
+        )
+
+
+def test_forms_that_the_parser_misses_are_read_exactly(tmp_path):
+    text = 'locals {\n a = 1e3\n b = <<É\nx\nÉ\n}\nmoved {\n from = module.a["1e3"] # É\n to = module.É\n}\n'
+    [move] = read(tmp_path, {"main.tf": text}).checkout(Manifest("s", "p")).moved
+    assert (move.source, move.to) == ('module.a["1e3"]', "module.É")
+
+
+def test_files_count_as_each_binary_loads_them(tmp_path):
+    names = ["a.tf", "b.tf", "b.tofu", ".hidden.tf", "backup.tf~", "notes.txt"]
+    files = {name: f'module "{name.strip(".~").replace(".", "_")}" {{}}' for name in names}
+    files["c.tf.json"] = (
+        '{"module": {"one": {}}, "module": [{"two": {"//": ""}}], "resource": {"t": {"n": {}}}}'
+    )
+
+    assert read(tmp_path, files).declared == ["module.a_tf", "module.b_tf", "module.one", "module.two", "t.n"]
+    assert read(tmp_path, files, tofu=True).declared[:2] == ["module.a_tf", "module.b_tofu"]
+
+
+def test_overrides_json_blocks_and_computed_imports_are_understood(tmp_path):
+    files = {
+        "a_override.tf": 'module "m" {\n count = 2\n}',
+        "main.tf": 'module "m" {\n source = "./m"\n}\nimport {\n to = module.m[each.key].t.n["x"]\n}',
+        "more.tf.json": json.dumps(
+            {"moved": [{"from": "t.a", "to": "t.b"}], "removed": {"from": "module.old"}}
+        ),
+    }
+    root = read(tmp_path, files)
+    checkout = root.checkout(Manifest("s", "p"))
+
+    assert set(root.calls["module.m"].attributes) == {"source", "count"}
+    assert (checkout.imports, checkout.removed, checkout.moved[0].to) == (["module.m"], ["module.old"], "t.b")
+
+
+@pytest.mark.parametrize("text", ['{"module": 3}', "{", "[" * 100_000], ids=["shape", "syntax", "depth"])
+def test_broken_json_is_refused(tmp_path, text):
+    with pytest.raises(Invalid, match=r"main\.tf\.json:1"):
+        read(tmp_path, {"main.tf.json": text})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "  \n\n"),
+        CLEAN.replace('"prod"', '" prod "').replace('"module.base"', '"module.base ", "module.base"'),
+        CLEAN.replace('"module.proxy"', "module.proxy"),
+    ],
+)
+def test_manifest_as_people_save_it_reads_as_a_clean_one(tmp_path, text):
+    (tmp_path / "polystate.toml").write_bytes(text.encode())
+    assert manifest.load(tmp_path) == Manifest(
+        "prod", "proxy", ["module.base"], None, {"module.proxy": ["nexus"]}
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (CLEAN.replace("uses", "use"), "Did you mean uses"),
+        (CLEAN.replace('project = "proxy"', ""), "project"),
+        (CLEAN.replace("module.base", "module.base[eu]"), "is not an address"),
+        (CLEAN.replace("module.base", "aws_vpc.main"), "only a whole module call"),
+        (CLEAN.replace('["module.base"]', '"module.base"'), "uses"),
+        (CLEAN.replace('"prod"', "prod"), "line 1"),
+        (CLEAN.replace('"proxy"', '"my proxy"'), "cannot be a project's name"),
+        (CLEAN + 'owns = ["module.proxy"]', "Move it above"),
+    ],
+)
+def test_bad_manifest_is_refused_with_its_cause(tmp_path, text, words):
+    (tmp_path / "polystate.toml").write_text(text)
+    with pytest.raises(Invalid, match=words) as refusal:
+        manifest.load(tmp_path)
+    assert "polystate.toml" in refusal.value.message
