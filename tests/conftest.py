@@ -152,3 +152,15 @@ def make_team(tmp_path_factory, home):
 @pytest.fixture
 def team(make_team, served):
     return make_team(served)
+
+
+@pytest.fixture
+def make_prod(make_coordinator):
+    from tests.support.prod import Prod
+
+    return lambda data=None, **env: Prod(make_coordinator(**env), data=data)
+
+
+@pytest.fixture
+def prod(make_prod):
+    return make_prod()

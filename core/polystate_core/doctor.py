@@ -1,5 +1,6 @@
 """Finding what is wrong with a state file, and making the repairs that cannot lose anything."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from polystate_core.findings import Finding, Report
 from polystate_core.inventory import Inventory, Object, Resource, member
 from polystate_core.ownership import shell_word
 
+_BASE64 = rb'null|"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"'
 _FIX = "--fix removes it."
 
 
@@ -133,6 +135,10 @@ def _copies(objects: list[Object]) -> Iterator[tuple[Object, bool]]:
             yield each, jsontext.same(*(msgspec.json.encode(one.fields) for one in (original, each)))
 
 
+def _has_readable_private(found: Object) -> bool:
+    return re.fullmatch(_BASE64, bytes(found.fields.get("private", b"null"))) is not None
+
+
 def _instance_findings(address: Address, objects: list[Object]) -> Iterator[Finding]:
     text, word = str(address), shell_word(address)
     for _, exact in _copies(objects):
@@ -142,6 +148,9 @@ def _instance_findings(address: Address, objects: list[Object]) -> Iterator[Find
         yield Finding(
             "duplicate", text, "It is in the state twice, so the state does not load.", remedy, exact
         )
+    if not all(map(_has_readable_private, objects)):
+        breaks = "Its `private` field is not base64, so the state does not load."
+        yield Finding("malformed", text, breaks, "Take the field from a backup, or delete it and refresh.")
     if any(each.tainted and not each.deposed for each in objects):
         remedy = f"If it is healthy, run: terraform untaint {word}"
         yield Finding("tainted", text, "The next apply destroys it and creates it again.", remedy)

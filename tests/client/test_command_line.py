@@ -179,7 +179,8 @@ def test_summary_has_changes_leftovers_and_affected_projects_and_no_value(team):
     assert (platform.folder / "summary.md").read_text().split("\n\n")[1:] == [
         "**1 to replace, 1 to create.**",
         "#### Changes",
-        '- **replace** `module.base.terraform_data.network`\n- **create** `` module.keyed["`<b>"].terraform_data.server ``',
+        "- **replace** `module.base.terraform_data.network`\n"
+        '- **create** `` module.keyed["`<b>"].terraform_data.server ``',
         "#### Preserved: owned by this project, but not declared here",
         "- `module.old`",
         "#### Affected projects: they use a share that changes, and should plan again",

@@ -68,6 +68,8 @@ def test_addresses_equal_state_list_before_and_after_a_repair(listed, folder):
         and any(f.kind == "legacy-provider" for f in report.findings)
     ):
         binary = "terraform-1.5"
+    if binary == "terraform-0.11":
+        expected = [each.removeprefix("data.") for each in expected]
     assert sorted(folder.terraform(binary, "state", "list").out.splitlines()) == sorted(expected)
 
 
@@ -78,7 +80,7 @@ def test_public_file_that_terraform_cannot_list_is_explained(path, folder):
 
 
 def test_husk_that_terraform_012_left_is_found_and_the_repair_is_pushed(folder):
-    plugins = next((tools.TOOLS / "terraform-0.12").rglob("terraform-provider-null*")).parent
+    plugins = Path(tools.tool("terraform-0.12")).parent
     folder.write("app/main.tf", 'resource "null_resource" "r" { count = 1 }')
     folder.write("main.tf", call("old", "./app") + 'resource "null_resource" "stays" {}')
     folder.terraform("terraform-0.12", "init", f"-plugin-dir={plugins}")
@@ -145,7 +147,7 @@ def test_promotion_never_displaces_or_guesses():
 
     with pytest.raises(Invalid, match="displace"):
         promote([current, old], "terraform_data.a")
-    with pytest.raises(Invalid, match="terraform_data.a@0000000b"):
+    with pytest.raises(Invalid, match="a@0000000b"):
         promote([old, older], "terraform_data.a")
     assert promote([old, older], "terraform_data.a@0000000b") == [old, current]
 

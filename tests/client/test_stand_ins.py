@@ -9,7 +9,9 @@ from tests.support.repos import call
 
 VALUES = r"""
 variable "typed" {
-  type = object({ empty = list(object({ a = set(string) })), none = map(number), set = set(number), maps = map(list(bool)) })
+  type = object({
+    empty = list(object({ a = set(string) })), none = map(number), set = set(number), maps = map(list(bool))
+  })
   default = { empty = [], none = null, set = [2, 1], maps = { "a.b" = [], "$${x}" = [true, null] } }
 }
 variable "no_keys" {
@@ -120,7 +122,11 @@ def test_lock_file_keeps_the_providers_that_only_base_needs(team):
 
 def test_share_is_stale_after_a_failed_apply_and_published_again_by_a_good_one(team):
     platform, nexus = team.platform(), team.consumer("nexus")
-    failing = 'resource "terraform_data" "bad" {\n depends_on = [module.base]\n provisioner "local-exec" { command = "false" }\n}'
+    failing = """
+resource "terraform_data" "bad" {
+  depends_on = [module.base]
+  provisioner "local-exec" { command = "false" }
+}"""
     changed = call("base", "./base", cidr='"10.2.0.0/16"')
 
     platform.write(changed + failing).apply(code=1)

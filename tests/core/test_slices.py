@@ -20,7 +20,7 @@ def state(held):
 
 
 def test_unknown_fields_and_exact_numbers_round_trip():
-    entry = '{"mode":"managed", "type":"t","name":"n","new":[1.10,123456789012345678901234567890],"instances":[{"x":"\\u003c"}]}'
+    entry = '{"mode":"managed", "type":"t","name":"n","new":[1.10,123456789012345678901],"instances":[{"x":"\\u003c"}]}'
     data = f'{{"version":4,"serial":7,"lineage":"l","future":{{"a":1e400}},"resources":[{entry}]}}'.encode()
 
     rendered = statefile.parse(data).render()

@@ -1,0 +1,184 @@
+"""The console, in Chromium."""
+
+import os
+import re
+import shutil
+from contextlib import suppress
+
+import pytest
+import requests
+from playwright.sync_api import expect, sync_playwright
+
+from polystate_core.errors import Refused
+
+MARKUP = '<img src=x onerror="document.title=1">'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
+    program = next(filter(None, map(shutil.which, names)), None)
+    assert program, "Install Chromium, or name it in CHROMIUM."
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        )
+
+
+@pytest.fixture
+def sign_in(browser):
+    context, troubles = browser.new_context(), []
+
+    def signed_in(coordinator, token=None):
+        page = context.new_page()
+        page.on(
+            "console", lambda message: "Content Security" in message.text and troubles.append(message.text)
+        )
+        page.on(
+            "request", lambda request: request.url.startswith(coordinator.url) or troubles.append(request.url)
+        )
+        page.goto(coordinator.url)
+        page.get_by_label("Admin or auditor token").fill(token or coordinator.admin_token)
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        return page
+
+    yield signed_in
+    context.close()
+    assert troubles == []
+
+
+@pytest.fixture
+def disputed(prod):
+    prod.project("proxy").apply({"module.proxy": 3})
+    with suppress(Refused):
+        prod.project("nexus", origin={"branch": MARKUP, "ci_url": "javascript:alert(1)"}).register(
+            ["module.proxy"]
+        )
+    return prod
+
+
+def test_empty_console_says_what_to_do(coordinator, sign_in):
+    page = sign_in(coordinator)
+    expect(page.locator("main")).to_contain_text("polystate admin state create")
+
+    coordinator.new_state("prod")
+    page.reload()
+    for tab in ("Ownership", "Conflicts", "Leftovers", "Runs", "Audit trail", "Jobs"):
+        page.get_by_role("navigation", name="Pages").get_by_role("link", name=tab).click()
+        expect(page.get_by_role("heading", level=1)).to_contain_text(re.compile(tab, re.IGNORECASE))
+
+
+def test_admin_assigns_a_disputed_module_and_users_text_stays_text(disputed, sign_in):
+    page = sign_in(disputed.coordinator)
+    page.get_by_role("link", name="Open conflicts").click()
+    expect(page.locator("main")).to_contain_text(MARKUP)
+    assert page.locator("main img, a[href^=javascript]").count() == 0
+
+    page.get_by_role("link", name="Assign").click()
+    page.get_by_label("project").first.fill("nexus")
+    page.get_by_role("button", name="Assign").click()
+
+    expect(page.get_by_role("heading", level=1)).to_contain_text("nexus")
+    assert (disputed.owners(), disputed.conflicts()) == ({"module.proxy": "nexus"}, [])
+
+
+def test_conflict_is_resolved_by_keyboard_alone(disputed, sign_in):
+    page = sign_in(disputed.coordinator)
+
+    def tab_to(selector):
+        for _ in range(40):
+            page.keyboard.press("Tab")
+            if page.evaluate("selector => document.activeElement.matches(selector)", selector):
+                return
+        pytest.fail(f"Tab never reaches {selector}")
+
+    tab_to("a[href$='/conflicts']")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    tab_to("[name=note]")
+    page.keyboard.type("Agreed in review")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+
+    assert disputed.get("conflicts", status="resolved")[0]["note"] == "Agreed in review"
+
+
+def test_map_of_100_projects_is_in_proportion_and_searchable(prod, sign_in):
+    for number in range(100):
+        prod.project(f"team-{number}").apply({f"module.m{number}": 200 if number == 7 else 2})
+    page = sign_in(prod.coordinator)
+
+    assert page.locator(".tile").count() == 100
+    whole, tile = (
+        each.bounding_box() for each in (page.locator("svg.map"), page.locator("foreignObject").first)
+    )
+    assert tile["width"] * tile["height"] / (whole["width"] * whole["height"]) == pytest.approx(
+        200 / 398, abs=0.02
+    )
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    page.get_by_role("searchbox").fill("module.m42.terraform_data.this[0]")
+    page.keyboard.press("Enter")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.get_by_role("table").get_by_role("link", name="team-42").click()
+    expect(page.locator("main")).to_contain_text("module.m42.terraform_data.this[0]")
+
+
+def test_auditor_changes_nothing_and_revoking_ends_the_sign_in(disputed, sign_in):
+    coordinator = disputed.coordinator
+    issued = coordinator.admin("POST", "/v1/tokens", {"role": "auditor"})
+    page = sign_in(coordinator, issued["token"])
+    page.get_by_role("link", name="Open conflicts").click()
+    assert page.locator("main form[method=post]").count() == 0
+    form = {
+        "form_token": page.locator("[name=form_token]").first.input_value(),
+        "address": "module.proxy",
+        "project": "nexus",
+    }
+
+    for action in ("conflicts/1", "assign"):
+        assert page.request.post(f"{coordinator.url}/console/states/prod/{action}", form=form).status == 403
+    assert disputed.conflicts() == [("overlap", "module.proxy")]
+
+    coordinator.admin("DELETE", f"/v1/tokens/{issued['id']}")
+    page.reload()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Sign in")
+
+
+def test_forged_form_and_a_projects_token_are_refused(disputed, sign_in):
+    coordinator = disputed.coordinator
+    page = sign_in(coordinator, coordinator.token("apply", "prod", "proxy"))
+    expect(page.get_by_role("alert")).to_contain_text("Only admins and auditors")
+
+    page = sign_in(coordinator)
+    forged = page.request.post(
+        f"{coordinator.url}/console/states/prod/conflicts/1", form={"form_token": "guess"}
+    )
+    assert forged.status == 403
+    assert disputed.conflicts() == [("overlap", "module.proxy")]
+
+
+def test_every_page_needs_a_sign_in(disputed):
+    coordinator = disputed.coordinator
+    rules = [rule for rule in coordinator.app.url_map.iter_rules() if rule.rule.startswith("/console")]
+    private = [rule for rule in rules if not rule.endpoint.startswith(("console.session", "console.static"))]
+    assert len(private) > 10
+    for rule in private:
+        url = coordinator.url + re.sub(r"<[^>]+>", "1", rule.rule.replace("<state>", "prod"))
+        reply = requests.request("POST" if "POST" in rule.methods else "GET", url, allow_redirects=False)
+        assert reply.status_code == 403 or reply.headers["Location"].startswith("/console/sign-in")
+
+
+def test_behind_a_tls_proxy_the_cookie_is_secure_and_the_policy_strict(make_coordinator):
+    url = make_coordinator(POLYSTATE_PROXIES=1).url
+    proxied = {"X-Forwarded-Proto": "https", "X-Forwarded-Host": "state.example.com"}
+
+    headers = requests.get(f"{url}/console/sign-in", headers=proxied).headers
+
+    assert re.fullmatch(
+        r"__Host-polystate=\S+; Secure; HttpOnly; Path=/; SameSite=Lax", headers["Set-Cookie"]
+    )
+    assert headers["Content-Security-Policy"].startswith("default-src 'none'")
+    assert "Strict-Transport-Security" in headers
+    moved = requests.get(f"{url}/console", headers=proxied, allow_redirects=False)
+    assert moved.headers["Location"] == "https://state.example.com/console/"

@@ -1,0 +1,55 @@
+"""One state on an in-process coordinator, with simulated projects."""
+
+from datetime import timedelta
+from pathlib import Path
+
+from sqlalchemy import update
+
+from polystate_coordinator.records import Run, now
+from polystate_coordinator.services import states, sweeps
+from polystate_workers import local
+from tests.support.simulated import contents_of
+
+
+class Prod:
+    def __init__(self, coordinator, name="prod", *, data=None):
+        self.coordinator, self.name, self.stack = coordinator, name, coordinator.stack
+        if data is None:
+            coordinator.new_state(name)
+        else:
+            coordinator.api.import_state(name, data)
+        self.id = states.find(self.stack, name)
+        self.file = Path(coordinator.env["POLYSTATE_DATA_DIR"]) / "states" / name / "terraform.tfstate"
+
+    def project(self, name, **options):
+        return self.coordinator.project(self.name, name, **options)
+
+    def get(self, listing, **query):
+        return self.coordinator.admin("GET", f"/v1/states/{self.name}/{listing}", params=query)
+
+    def post(self, action, **body):
+        return self.coordinator.admin("POST", f"/v1/states/{self.name}/{action}", body)
+
+    def contents(self):
+        return contents_of(self.coordinator.pull(self.name))
+
+    def owners(self):
+        return {row["address"]: row["project"] for row in self.get("owners")}
+
+    def conflicts(self):
+        return [(row["kind"], row["address"]) for row in self.get("conflicts")]
+
+    def version(self):
+        return self.get("history", limit=1)[0]["version"]
+
+    def sweep(self):
+        return sweeps.sweep(self.stack, self.id, "admin")
+
+    def run_jobs(self):
+        local.run_due(self.stack)
+
+    def lapse(self, run):
+        """As if its client had been silent for an hour."""
+        with self.stack.database.write() as db:
+            db.execute(update(Run).where(Run.id == run.id).values(heartbeat_at=now() - timedelta(hours=1)))
+        self.sweep()
