@@ -43,6 +43,7 @@ class Server(BaseApplication):  # type: ignore[misc]
             "threads": 512,
             "worker_class": "gthread",
             "timeout": 120,
+            "limit_request_line": 8190,
             "graceful_timeout": 25,  # most hosts kill a process 30 s after they ask it to stop
             "forwarded_allow_ips": "",  # POLYSTATE_PROXIES decides what to believe
             "control_socket_disable": True,

@@ -85,7 +85,8 @@ def test_husk_that_terraform_012_left_is_found_and_the_repair_is_pushed(folder):
     folder.write("main.tf", call("old", "./app") + 'resource "null_resource" "stays" {}')
     folder.terraform("terraform-0.12", "init", f"-plugin-dir={plugins}")
     folder.terraform("terraform-0.12", "apply", "-auto-approve")
-    folder.terraform("terraform-0.12", "destroy", "-auto-approve", "-target=module.old")
+    folder.write("app/main.tf", 'resource "null_resource" "r" { count = 0 }')
+    folder.terraform("terraform-0.12", "apply", "-auto-approve")
     before = folder.read("terraform.tfstate")
     assert ("husk", "module.old.null_resource.r") in folder.findings()
 

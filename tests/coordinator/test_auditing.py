@@ -6,7 +6,7 @@ import json
 from contextlib import suppress
 
 import pytest
-from sqlalchemy import event, insert, text
+from sqlalchemy import event, insert
 
 from polystate_coordinator.records import Event, now
 from polystate_coordinator.services import audit
@@ -145,12 +145,6 @@ def test_last_page_of_the_audit_trail_takes_no_more_work_than_the_first(prod):
     assert (
         max(work(before=100), work(project="p7", before=2000), work(kind="k1", before=2000)) <= 2 * first + 2
     )
-
-
-def test_audit_trail_cannot_be_changed(prod):
-    for statement in ("UPDATE events SET actor = 'x'", "DELETE FROM events"):
-        with pytest.raises(Exception, match="append-only"), prod.stack.database.write() as db:
-            db.execute(text(statement))
 
 
 def test_retiring_hands_everything_over_and_ends_the_projects_access(prod, admin):

@@ -76,7 +76,7 @@ def test_admin_assigns_a_disputed_module_and_users_text_stays_text(disputed, sig
     assert page.locator("main img, a[href^=javascript]").count() == 0
 
     page.get_by_role("link", name="Assign").click()
-    page.get_by_label("project").first.fill("nexus")
+    page.get_by_label("New owner").select_option("nexus")
     page.get_by_role("button", name="Assign").click()
 
     expect(page.get_by_role("heading", level=1)).to_contain_text("nexus")

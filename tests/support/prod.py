@@ -7,15 +7,16 @@ from sqlalchemy import update
 
 from polystate_coordinator.records import Run, now
 from polystate_coordinator.services import states, sweeps
+from polystate_core.listings import NewState
 from polystate_workers import local
 from tests.support.simulated import contents_of
 
 
 class Prod:
-    def __init__(self, coordinator, name="prod", *, data=None):
+    def __init__(self, coordinator, name="prod", *, data=None, asked=None):
         self.coordinator, self.name, self.stack = coordinator, name, coordinator.stack
         if data is None:
-            coordinator.new_state(name)
+            coordinator.api.create_state(asked or NewState(name))
         else:
             coordinator.api.import_state(name, data)
         self.id = states.find(self.stack, name)

@@ -26,6 +26,9 @@ class _Worker(SimpleWorker):
     asked_to_stop = False
     max_connection_wait_time = 5.0
 
+    def subscribe(self) -> None:
+        """Nothing sends it commands, and closing RQ's subscription can hold up a stop for a minute."""
+
     def request_stop(self, signum: int, frame: FrameType | None) -> None:
         _Worker.asked_to_stop = True
         super().request_stop(signum, frame)  # type: ignore[no-untyped-call]

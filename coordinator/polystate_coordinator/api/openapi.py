@@ -58,6 +58,7 @@ def _operation(route: Route, schema_of: dict[Any, Any], components: dict[str, An
     if sent and route.method == "GET":
         fields = components[schema_of[sent]["$ref"].rpartition("/")[2]]["properties"]
         parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
+        operation["responses"]["414"] = {"description": "The URL is past 8 KB.", "content": {"text/html": {}}}
     elif sent:
         operation["requestBody"] = {"required": True, **content(sent)}
     return operation

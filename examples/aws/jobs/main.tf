@@ -1,0 +1,10 @@
+terraform {
+  backend "s3" {
+    key          = "prod.tfstate"
+    use_lockfile = true
+  }
+}
+
+module "base" {
+  source = "../modules/network"
+}

@@ -1,0 +1,4 @@
+module "web" {
+  source = "../modules/web"
+  vpc_id = module.base.vpc_id
+}

@@ -1,0 +1,249 @@
+"""Plain Terraform on the s3 backend and polystate, on one key at once."""
+
+import fnmatch
+import hashlib
+import json
+import re
+import shutil
+
+import pytest
+
+from polystate_coordinator.services import retention
+from polystate_core.listings import NewState
+from polystate_workers import schedule
+from tests.support import tools
+from tests.support.prod import Prod
+from tests.support.repos import Started, call, consumer, run
+from tests.support.simulated import contents_of, tfstate
+
+KEY = "env/prod.tfstate"
+
+
+def backend(server, bucket, lock, table):
+    return f"""
+        terraform {{
+          backend "s3" {{
+            bucket         = "{bucket}"
+            key            = "{KEY}"
+            use_lockfile   = {str(lock != "dynamodb").lower()}
+            dynamodb_table = {json.dumps(table)}
+            endpoints      = {{ s3 = "{server.url}", dynamodb = "{server.url}" }}
+            use_path_style = true
+
+            skip_credentials_validation = true
+            skip_requesting_account_id  = true
+          }}
+        }}
+    """
+
+
+@pytest.mark.parametrize("lock", ["tflock", "dynamodb", "both"])
+def test_team_adopts_one_repo_at_a_time_and_leaves_again(request, start_coordinator, make_team, lock):
+    server = request.getfixturevalue("minio" if lock == "tflock" else "moto")
+    bucket, table = server.new_bucket(), None if lock == "tflock" else server.new_lock_table()
+    team = make_team(start_coordinator(**server.env), state="prod")
+    s3 = backend(server, bucket, lock, table)
+
+    # Before: the state exists, and knows nothing of polystate.
+    founder = (
+        make_team(team.coordinator)
+        .repo("founder", consumer("proxy") + call("legacy"))
+        .write(s3, "backend.tf")
+    )
+    founder.plain("init")
+    founder.plain("apply", "-auto-approve")
+    locking = ["--lock", lock, "--dynamodb-table", table] if table else []
+    team.admin("admin", "state", "create", "prod", "--at", f"s3://{bucket}/{KEY}", *locking)
+
+    team.admin("admin", "assign", "module.base", "platform")
+    platform = team.repo("platform", call("base", "./base"), shares={"module.base": ["*"]})
+    assert "0 added, 0 changed, 0 destroyed" in platform.apply()
+    team.admin("admin", "assign", "module.proxy", "proxy")
+    proxy = team.consumer("proxy").write(s3, "backend.tf")
+    proxy.plan()
+    assert team.conflicts() == []
+
+    # Plain Terraform waits for polystate.
+    gate = team.gate("proxy")
+    applying = proxy.write(consumer("proxy", gate=gate.argument)).start("apply", "-auto-approve")
+    gate.wait_until_reached()
+    assert "polystate" in founder.plain("plan", "-target=module.legacy", code=1)
+    theirs = team.gate("legacy")
+    founder.write(consumer("proxy") + call("legacy", gate=theirs.argument))
+    command = [
+        founder.env["POLYSTATE_TERRAFORM"],
+        "apply",
+        "-auto-approve",
+        "-target=module.legacy",
+        "-lock-timeout=2m",
+    ]
+    team.started.append(
+        plain := Started(command, team.folder / "plain.log", cwd=founder.folder, env=founder.env)
+    )
+    gate.open()
+    applying.finish()
+
+    # And polystate for plain Terraform.
+    theirs.wait_until_reached()
+    applying = proxy.write(consumer("proxy", gate=gate.argument, size='"large"')).start(
+        "apply", "-auto-approve"
+    )
+    applying.wait_for("plain Terraform holds the lock")
+    theirs.open()
+    plain.finish()
+    applying.finish()
+    assert {"module.legacy.terraform_data.gate", "module.proxy.terraform_data.gate"} <= team.entries().keys()
+    assert b"large on" in team.pull()
+    assert team.conflicts() == []
+    if table:
+        item = server.client("dynamodb").get_item(
+            TableName=table, Key={"LockID": {"S": f"{bucket}/{KEY}-md5"}}
+        )
+        assert item["Item"]["Digest"]["S"] == hashlib.md5(team.pull()).hexdigest()
+
+    # An outside write to what proxy owns is a conflict, which can be restored or accepted.
+    for ending in ("restore", "resolve"):
+        founder.plain("state", "rm", "module.proxy.terraform_data.gate")
+        assert "outside-write" in proxy.apply(code=3)
+        [conflict] = team.listing("conflicts")
+        words = conflict["commands"][ending == "resolve"].split()[1:]
+        team.admin(*words, *(["-auto-approve"] if ending == "restore" else []))
+        assert ("1 added" if ending == "resolve" else "0 added") in proxy.apply()
+
+    assert team.coordinator.stop() == 0
+    founder.write(
+        consumer("proxy", gate=gate.argument, size='"large"') + call("legacy", gate=theirs.argument)
+    )
+    founder.plain("plan", "-detailed-exitcode")
+
+
+@pytest.fixture
+def adopt(make_coordinator, moto):
+    def adopted(data, encryption=None, **settings):
+        coordinator = make_coordinator(**moto.env, **settings)
+        bucket, table = moto.new_bucket(), moto.new_lock_table()
+        moto.client().put_object(Bucket=bucket, Key=KEY, Body=data, **encryption or {})
+        prod = Prod(coordinator, asked=NewState("prod", f"s3://{bucket}/{KEY}", "both", table))
+        prod.bucket, prod.table = bucket, table
+        return prod
+
+    return adopted
+
+
+def is_locked(moto, prod):
+    return moto.client().list_objects_v2(Bucket=prod.bucket, Prefix=f"{KEY}.tflock")["KeyCount"] == 1
+
+
+def test_unowned_entries_are_left_alone_until_the_adoption_is_finished(adopt):
+    prod = adopt(tfstate({"module.husk": 0, "module.theirs": "x"}))
+    assert (prod.sweep().pruned, prod.conflicts(), len(prod.get("leftovers"))) == ([], [], 2)
+
+    prod.post("finish-adoption")
+    prod.run_jobs()
+
+    assert (prod.contents(), prod.conflicts()) == ({"module.theirs": "x"}, [("unowned", "module.theirs")])
+
+
+def test_after_the_longest_hold_writers_drain_and_plain_repos_get_a_turn(adopt, moto):
+    prod = adopt(tfstate({}), POLYSTATE_MAX_HOLD_SECONDS=0.001, POLYSTATE_TURN_SECONDS=3600)
+    first = prod.project("a").open(["module.a"])
+    second = prod.project("b").open(["module.b"])
+    assert is_locked(moto, prod)
+    assert "get a turn" in second.state["waiting_for"][0]
+
+    first.finish()
+
+    assert second.heartbeat()["status"] == "waiting"
+    assert not is_locked(moto, prod)
+
+
+def test_lock_of_an_abandoned_run_is_released(adopt, moto):
+    prod = adopt(tfstate({}))
+    prod.lapse(prod.project("a").open(["module.a"]))
+    schedule.tick(prod.stack)
+    prod.run_jobs()
+    assert not is_locked(moto, prod)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"POLYSTATE_S3_ENCRYPTION": "AES256"}, {"POLYSTATE_S3_KMS_KEY_ID": "ours"}]
+)
+def test_everything_stored_is_encrypted_and_an_adopted_file_keeps_its_key(adopt, moto, settings):
+    bucket, theirs = moto.new_bucket(), {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": "theirs"}
+    prod = adopt(tfstate({}), theirs, POLYSTATE_STORAGE_URL=f"s3://{bucket}", **settings)
+    prod.project("a").apply({"module.a": 1})
+
+    def encryption(bucket, key):
+        head = moto.client().head_object(Bucket=bucket, Key=key)
+        return head.get("SSEKMSKeyId") or head.get("ServerSideEncryption")
+
+    stored = [each["Key"] for each in moto.client().list_objects_v2(Bucket=bucket)["Contents"]]
+    assert [encryption(bucket, key) for key in stored] == [*settings.values()] * 3
+    assert encryption(prod.bucket, KEY) == "theirs"
+
+
+def test_iam_policy_allows_every_call_and_no_other_action(adopt, moto):
+    bucket, used = moto.new_bucket(), set()
+    prod = adopt(tfstate({}), POLYSTATE_STORAGE_URL=f"s3://{bucket}/PREFIX", POLYSTATE_RETENTION_SECONDS=0)
+    actions = {"HeadObject": "GetObject", "ListObjectsV2": "ListBucket"}
+
+    def note(params, model, **_):
+        service = model.service_model.service_name
+        place = (
+            f"::table/{params['TableName']}"
+            if "TableName" in params
+            else "/".join(filter(None, map(params.get, ("Bucket", "Key"))))
+        )
+        used.add(
+            (
+                f"{service}:{actions.get(model.name, model.name)}",
+                f"arn:aws:{service}:{'::' * (service == 's3')}{place}",
+            )
+        )
+
+    for service in ("s3", "dynamodb"):
+        prod.stack.aws.client(service).meta.events.register("provide-client-params", note)
+    prod.stack.check_storage()
+    prod.project("a").apply({"module.a": 1})
+    retention.expire(prod.stack, prod.id)
+
+    policy = (tools.ROOT / "deploy" / "iam-policy.json").read_text()
+    for name, value in {
+        "STORAGE_BUCKET": bucket,
+        "ADOPTED_BUCKET": prod.bucket,
+        "ADOPTED_KEY": KEY,
+        "LOCK_TABLE": prod.table,
+    }.items():
+        policy = policy.replace(name, value)
+    grants = [
+        (action, each["Resource"]) for each in json.loads(policy)["Statement"] for action in each["Action"]
+    ]
+
+    def allows(grant, use):
+        return grant[0] == use[0] and any(fnmatch.fnmatch(use[1], pattern) for pattern in grant[1])
+
+    assert [use for use in used if not any(allows(grant, use) for grant in grants)] == []
+    assert [grant[0] for grant in grants if not any(allows(grant, use) for use in used)] == [
+        "kms:Decrypt",
+        "kms:GenerateDataKey",
+    ]
+    assert list(contents_of(prod.coordinator.pull("prod"))) == ["module.a"]
+
+
+@pytest.mark.timeout(600)
+def test_aws_example_goes_from_a_plain_state_through_adoption_to_a_merged_plan(
+    start_coordinator, moto, home, tmp_path
+):
+    coordinator, folder = start_coordinator(**moto.env), tmp_path / "aws"
+    shutil.copytree(tools.ROOT / "examples" / "aws", folder)
+    env = tools.offline_env(home) | moto.env | {"BUCKET": moto.new_bucket(), "TF_CLI_ARGS": "-no-color"}
+    env |= {"POLYSTATE_URL": coordinator.url, "POLYSTATE_TOKEN": coordinator.admin_token}
+    env["PATH"] = f"{tools.TOOLS / 'terraform' / 'bin'}:{env['PATH']}"
+    plain, adoption, way_back = re.findall(r"```sh\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+
+    assert "4 added" in run(["sh", "-ec", plain], cwd=folder, env=env)
+    adopted = run(["sh", "-ec", adoption], cwd=folder, env=env)
+    assert "0 added, 0 changed, 0 destroyed" in adopted
+    assert adopted.out.count("No changes") == 2
+    coordinator.stop()
+    assert "No changes" in run(["sh", "-ec", way_back], cwd=folder, env=env)

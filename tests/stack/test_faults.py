@@ -1,0 +1,91 @@
+"""Every storage and database call of a commit, a sweep and a restore fails in turn."""
+
+import itertools
+from contextlib import suppress
+
+import pytest
+from sqlalchemy.exc import OperationalError
+
+from polystate_core import statefile
+from polystate_core.errors import Unavailable
+from tests.support.faults import Fault
+from tests.support.prod import Prod
+from tests.support.simulated import contents_of
+
+OTHERS = {"module.other": "untouched"}
+
+
+def commit(prod, a, turn):
+    """Each of these returns the operation, and the project's part before and after it."""
+    a.apply({"module.a": f"before {turn}"})
+    run = a.open(["module.a"])
+    data = run.next_state({"module.a": f"after {turn}"}, outputs={"turn": str(turn)})
+    return lambda: run.upload(data), run.finish, {"module.a": f"before {turn}"}, {"module.a": f"after {turn}"}
+
+
+def sweep(prod, a, turn):
+    held = {"module.a": "stays", f"module.old{turn}": "forgotten"}
+    a.apply(held)
+    a.release(f"module.old{turn}", forget=True)
+    return prod.sweep, None, held, {"module.a": "stays"}
+
+
+def restore(prod, a, turn):
+    a.apply({"module.a": f"good {turn}"})
+    version = prod.version()
+    a.apply({"module.a": f"bad {turn}"})
+    return (
+        lambda: prod.post("restore", project="a", version=version),
+        None,
+        {"module.a": f"bad {turn}"},
+        {"module.a": f"good {turn}"},
+    )
+
+
+CASES = [
+    (operation, when, "crash", "sqlite")
+    for operation in (commit, sweep, restore)
+    for when in ("before", "after")
+]
+CASES += [
+    (commit, when, "glitch", stack) for when in ("before", "after") for stack in ("sqlite", "postgresql")
+]
+CASES += [(operation, "after", "glitch", "sqlite") for operation in (sweep, restore)]
+
+
+@pytest.mark.parametrize(("operation", "when", "kind", "stack"), CASES)
+def test_no_failed_call_loses_or_tears_anything(request, make_coordinator, operation, when, kind, stack):
+    env = request.getfixturevalue("production_env") if stack == "postgresql" else {}
+    prod = Prod(make_coordinator(**env | {"POLYSTATE_REDIS_URL": "", "POLYSTATE_GRACE_SECONDS": 0}))
+    prod.project("other").apply(OTHERS)
+    a, struck = prod.project("a"), set()
+
+    def stored():
+        data = prod.stack.storage.get("states/prod/terraform.tfstate")[0]
+        assert statefile.parse(data).lineage
+        return contents_of(data)
+
+    for number in itertools.count(1):
+        attempt, finish, before, after = operation(prod, a, number)
+        acknowledged = False
+        with (
+            Fault(number, when, crash=kind == "crash").on(prod.stack) as fault,
+            suppress(Unavailable, OperationalError),
+        ):
+            attempt()
+            acknowledged = True
+
+        possible = [after | OTHERS] if acknowledged else [before | OTHERS, after | OTHERS]
+        assert stored() in possible
+        assert prod.contents() in possible
+        attempt()
+        assert stored() == after | OTHERS
+        if finish:
+            finish()
+        assert prod.conflicts() == []
+        if not fault.struck:
+            break
+        struck.add(fault.struck)
+
+    assert acknowledged
+    assert struck >= {"put", "put_if", "do_execute", "do_commit"}

@@ -1,0 +1,71 @@
+"""What a newcomer installs and runs, and the files that deployments copy."""
+
+import os
+import re
+import shutil
+import site
+import sys
+from pathlib import Path
+
+import yaml
+
+from tests.support import tools
+from tests.support.repos import run
+
+DEPLOY, PIPELINES = tools.ROOT / "deploy", tools.ROOT / "examples" / "ci"
+
+
+def test_demo_runs_on_a_wheel_built_from_what_the_dockerfile_copies(tmp_path, home):
+    dockerfile, source = (DEPLOY / "Dockerfile").read_text(), tmp_path / "source"
+    source.mkdir()
+    for names in re.findall(r"^COPY ([^-].*) \S+$", dockerfile, re.MULTILINE):
+        for path in (tools.ROOT / name for name in names.split()):
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, source / path.name)
+    run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source])
+    venv = tmp_path / "venv"
+    run([sys.executable, "-m", "venv", "--without-pip", venv])
+    run(
+        [
+            sys.executable,
+            "-m",
+            "pip",
+            "--python",
+            venv / "bin" / "python",
+            "install",
+            "--no-deps",
+            "--no-index",
+            *tmp_path.glob("*.whl"),
+        ]
+    )
+    # The dependencies come from this environment. Its link to the checkout does not, being a .pth file.
+    [packages] = venv.glob("lib/*/site-packages")
+    (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
+    env = tools.offline_env(home) | {
+        "PATH": f"{venv / 'bin'}:{Path(tools.tool('terraform')).parent}:{os.defpath}"
+    }
+
+    story = run([venv / "bin" / "python", tools.ROOT / "examples" / "demo.py"], cwd=tmp_path, env=env)
+
+    assert story.out.count(" running") == 2
+    assert "module.proxy.terraform_data.server[0] will be destroyed" in story
+    assert "Refused: module.proxy belongs to project proxy" in story
+    assert re.search(r"module\.base +platform .* used by nexus, proxy", story.out)
+    assert (packages / "polystate_coordinator" / "console" / "static" / "base.css").exists()
+    assert re.findall(r"^USER (\S+)", dockerfile, re.MULTILINE) == ["10001"]
+
+
+def test_compose_file_is_valid_and_publishes_only_on_loopback():
+    secrets = dict.fromkeys(["POLYSTATE_ADMIN_TOKEN", "POSTGRES_PASSWORD", "MINIO_PASSWORD"], "x")
+    command = [tools.tool("linters", "docker-compose"), "--file", DEPLOY / "compose.yaml", "config"]
+
+    services = yaml.safe_load(run(command, env=secrets).out)["services"]
+
+    assert [port["host_ip"] for each in services.values() for port in each.get("ports", [])] == ["127.0.0.1"]
+    assert "required variable" in run(command, env={}, code=1)
+
+
+def test_pipelines_are_valid():
+    assert run([tools.tool("linters", "actionlint"), PIPELINES / "github.yml"]).text == ""
+    gitlab = yaml.safe_load((PIPELINES / "gitlab.yml").read_text())
+    assert all(isinstance(line, str) for job in ("plan", "apply") for line in gitlab[job]["script"])
+    assert gitlab[".polystate"]["id_tokens"] == {"POLYSTATE_ID_TOKEN": {"aud": "polystate"}}
