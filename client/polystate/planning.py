@@ -53,9 +53,10 @@ def plan(session: Session, *, wants_changes: bool) -> Checked:
     args += [*(flag for flag, on in modes.items() if on), *options.plan_flags, *narrowing]
     done = session.require([*args, *(f"-replace={each}" for each in replacements)], shown=True, good=(0, 2))
 
-    # Otherwise the project owns all that it declares, and Terraform can reach nothing else.
-    is_open = narrowing or replacements or grant.needs_targets or grant.exports or grant.tombstones
-    reading = session.read_plan(file) if is_open or session.checkout.removed or wants_changes else None
+    # A project that owns all that it declares can reach nothing else, and an empty plan reaches nothing at all.
+    may_reach = grant.needs_targets or grant.exports or grant.tombstones or session.checkout.removed
+    is_read = targets or replacements or (done.code == 2 and (may_reach or wants_changes))
+    reading = session.read_plan(file) if is_read else None
     destroyed, affected = [], []
     if reading:
         guard.check_scope(reading, grant)

@@ -65,7 +65,7 @@ class Project:
             self.manifest.project,
             session.run.id,
             has_changes=checked.record.has_changes,
-            changes=checked.reading.changes if checked.reading else None,
+            changes=checked.reading.changes if checked.reading else [] if changes else None,
             changed_outputs=checked.reading.changed_root_outputs if checked.reading else [],
             preserved=session.grant.preserved,
             affected=checked.affected,

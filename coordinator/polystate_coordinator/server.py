@@ -31,6 +31,7 @@ class _Log(Logger):  # type: ignore[misc]
 
     def setup(self, cfg: object) -> None:
         self.error_log.propagate = True
+        self.error_log.setLevel("INFO")
 
 
 class Server(BaseApplication):  # type: ignore[misc]

@@ -5,9 +5,11 @@ import hashlib
 import json
 import re
 import shutil
+from datetime import timedelta
 
 import pytest
 
+from polystate_coordinator.records import State
 from polystate_coordinator.services import retention
 from polystate_core.listings import NewState
 from polystate_workers import schedule
@@ -145,8 +147,10 @@ def test_unowned_entries_are_left_alone_until_the_adoption_is_finished(adopt):
 
 
 def test_after_the_longest_hold_writers_drain_and_plain_repos_get_a_turn(adopt, moto):
-    prod = adopt(tfstate({}), POLYSTATE_MAX_HOLD_SECONDS=0.001, POLYSTATE_TURN_SECONDS=3600)
+    prod = adopt(tfstate({}), POLYSTATE_TURN_SECONDS=3600)
     first = prod.project("a").open(["module.a"])
+    with prod.stack.database.write() as db:
+        db.get_one(State, prod.id).lock_busy_since -= timedelta(hours=1)
     second = prod.project("b").open(["module.b"])
     assert is_locked(moto, prod)
     assert "get a turn" in second.state["waiting_for"][0]
