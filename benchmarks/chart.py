@@ -8,7 +8,8 @@ _LEFT, _WIDTH, _ROW = 120, 440, 34
 def bars(title: str, seconds: dict[str, float]) -> str:
     height, longest = 48 + _ROW * len(seconds), max(seconds.values())
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{height}" font-family="sans-serif" font-size="14">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{height}" '
+        'font-family="sans-serif" font-size="14">',
         f'<rect width="640" height="{height}" fill="white"/>',
         f'<text x="12" y="24" font-weight="bold">{escape(title)}</text>',
     ]

@@ -62,13 +62,14 @@ def many_writers(bench: Bench) -> None:
             beats.append(time.perf_counter() - sent)
             time.sleep(0.05)
         seconds, peak = time.perf_counter() - began, peak_of(coordinator)
-        failed = sum(each.exception() is not None for each in writes)
+        failed = [problem for each in writes if (problem := each.exception())]
         puts = json.loads(team.pull())["serial"] - json.loads(data)["serial"]
         print(f"  {seconds:.1f} s, {200 / seconds:.0f} writes a second, {puts} puts of the file")
         print(
             f"  heartbeats meanwhile: median {sorted(beats)[len(beats) // 2]:.2f} s, slowest {max(beats):.2f} s"
         )
-        judge("writes failed or lost", failed + 200 - len(team.entries("module.p")), at_most=0)
+        print(*{f"  failed: {problem!r}\n" for problem in failed}, sep="", end="")
+        judge("writes failed or lost", len(failed) + 200 - len(team.entries("module.p")), at_most=0)
         judge("coordinator's peak, MB", peak / MB, at_most=round(3 * len(data) / MB + 150))
 
 

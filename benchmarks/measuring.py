@@ -1,11 +1,8 @@
 """Timing commands, and putting the results in words."""
 
-import os
 import re
 import statistics
-import subprocess
-import tempfile
-import time
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.coordinators import Served
+from tests.support.repos import run
 
 MB = 10**6
 
@@ -27,19 +25,21 @@ class Cost:
         return Cost(self.seconds + other.seconds, max(self.peak_bytes, other.peak_bytes))
 
 
+# A child's peak starts at its parent's, so the parent is a small process of its own.
+_STOPWATCH = """
+import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("\\n", time.perf_counter() - began, usage.ru_maxrss * 1024)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
 def timed(command: Sequence[str], folder: Path, env: Mapping[str, str]) -> Cost:
-    # A child starts out with its parent's peak, so `time`-like accounting is left to a small shell.
-    with tempfile.TemporaryFile("w+") as output:
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        if process.returncode:
-            raise RuntimeError(f"{command} failed:\n{output.read()[-3000:]}")
-        return Cost(seconds, usage.ru_maxrss * 1024, output.read())
+    output, seconds, peak = run(
+        [sys.executable, "-S", "-c", _STOPWATCH, *command], cwd=folder, env=env
+    ).out.rsplit(" ", 2)
+    return Cost(float(seconds), int(peak), output)
 
 
 def median(costs: Sequence[Cost]) -> float:

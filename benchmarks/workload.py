@@ -57,7 +57,7 @@ class Bench:
         state = statefile.parse((seed / "terraform.tfstate").read_bytes())
         [base], [first] = (state.groups[name].values() for name in ("module.base", "module.m0"))
         copies = (first.raw.replace(b'"module.m0"', b'"module.m%d"' % number) for number in range(modules))
-        return statefile.render(state.lineage, state.serial, state.header, {}, [base.raw, *copies])
+        return b"".join(statefile.pieces(state.lineage, state.serial, state.header, {}, [base.raw, *copies]))
 
     @contextmanager
     def service(self, **settings: object) -> Iterator[Served]:

@@ -1,5 +1,6 @@
 """Serving the application with gunicorn."""
 
+import gc
 import pkgutil
 import socket
 
@@ -44,6 +45,7 @@ class Server(BaseApplication):  # type: ignore[misc]
             "threads": 512,
             "worker_class": "gthread",
             "timeout": 120,
+            "keepalive": 95,  # longer than clients and load balancers keep an idle connection
             "limit_request_line": 8190,
             "graceful_timeout": 25,  # most hosts kill a process 30 s after they ask it to stop
             "forwarded_allow_ips": "",  # POLYSTATE_PROXIES decides what to believe
@@ -61,4 +63,6 @@ class Server(BaseApplication):  # type: ignore[misc]
         stack = Stack(self._settings)
         if not self._settings.redis_url:
             pkgutil.resolve_name(_RUN_JOBS_HERE)(stack)
-        return create_app(stack)
+        app = create_app(stack)
+        gc.freeze()  # or a request now and then waits while all the loaded code is searched for garbage
+        return app

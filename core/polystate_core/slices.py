@@ -61,7 +61,7 @@ def cut(
     entries = [entry.raw for entry in served(state, scope).values()]
     data = [raw for raw in private.data if not scope.covers(Entry.parse(raw).address)]
     outputs = {name: raw for name, raw in private.outputs.items() if not is_export(name) or name in exports}
-    return statefile.render(lineage, serial, private.header, outputs, data + entries)
+    return b"".join(statefile.pieces(lineage, serial, private.header, outputs, data + entries))
 
 
 @dataclass(frozen=True)

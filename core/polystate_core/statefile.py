@@ -157,18 +157,22 @@ class StateFile:
     def size(self) -> int:
         return sum(len(entry.raw) for group in self.groups.values() for entry in group.values())
 
-    def render(self) -> bytes:
+    def pieces(self) -> list[bytes]:
         entries = (group[key].raw for _, group in sorted(self.groups.items()) for key in sorted(group))
-        return render(self.lineage, self.serial, self.header, self.outputs, entries)
+        return list(pieces(self.lineage, self.serial, self.header, self.outputs, entries))
+
+    def render(self) -> bytes:
+        return b"".join(self.pieces())
 
 
-def render(
+def pieces(
     lineage: str,
     serial: int,
     header: Mapping[str, bytes],
     outputs: Mapping[str, bytes],
     entries: Iterable[bytes],
-) -> bytes:
+) -> Iterator[bytes]:
+    """A state file, in pieces that share the entries' memory."""
     fields = {
         "version": b"4",
         "terraform_version": b'"1.5.0"',
@@ -177,15 +181,11 @@ def render(
         **header,
         "outputs": b"{" + jsontext.members(dict(sorted(outputs.items())), 4) + b"\n  }",
     }
-
-    def pieces() -> Iterator[bytes]:
-        yield b"{" + jsontext.members(fields, 2) + b',\n  "resources": ['
-        for index, raw in enumerate(entries):
-            yield b",\n    " if index else b"\n    "
-            yield raw
-        yield b"\n  ]\n}\n"
-
-    return b"".join(pieces())
+    yield b"{" + jsontext.members(fields, 2) + b',\n  "resources": ['
+    for index, raw in enumerate(entries):
+        yield b",\n    " if index else b"\n    "
+        yield raw
+    yield b"\n  ]\n}\n"
 
 
 def parse(data: bytes, *, max_depth: int | None = None) -> StateFile:

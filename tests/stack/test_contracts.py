@@ -126,3 +126,9 @@ def test_audit_trail_is_append_only(connect, statement):
         db.add(Event(kind="k", actor="a"))
     with pytest.raises(DBAPIError, match="append-only"), database.write() as db:
         db.execute(text(statement))
+
+
+def test_pieces_are_stored_as_one_object(storage):
+    pieces = [b"", b"a" * 3_000_000, b"", b",", b"b" * 70_000]
+    storage.put_if("key", pieces, None)
+    assert storage.get("key")[0] == b"".join(pieces)

@@ -1,5 +1,6 @@
 """The `polystate` command. Each command's module is imported only when that command is asked for."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -92,6 +93,8 @@ class _Commands(click.Group):
 )
 def root(folder: str | None) -> None:
     """Let several repos share one Terraform or OpenTofu state."""
+    gc.freeze()  # the command's modules are loaded by now
+    gc.enable()
     if folder is not None:
         try:
             os.chdir(folder)

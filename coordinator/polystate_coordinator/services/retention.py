@@ -47,7 +47,7 @@ def _snapshot(stack: Stack, state_id: int, cutoff: datetime) -> None:
     if not newer or (len(newer) < _VERSIONS_PER_SNAPSHOT and newer[0].at >= cutoff):
         return
     file, key = ledger.current(stack, state_id).file, f"{state.blobs}snapshots/{uuid.uuid4().hex}.tfstate"
-    stack.storage.put(key, file.render())
+    stack.storage.put(key, file.pieces())
     with changing(stack, state_id, SYSTEM) as txn:
         if file.serial > txn.state.snapshot_version:
             txn.state.snapshot_version, txn.state.snapshot_key = file.serial, key

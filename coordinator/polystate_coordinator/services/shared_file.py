@@ -141,7 +141,7 @@ def _read(stack: Stack, state: State) -> tuple[StateFile, str]:
 def _put(stack: Stack, state: State, expected: str | None) -> None:
     file = ledger.current(stack, state.id).file
     serial = state.file_serial + 1
-    data = replace(file, serial=serial).render()
+    data = replace(file, serial=serial).pieces()
     storage, key = stack.shelf(state)
     etag = storage.put_if(key, data, expected)
     if lock := stack.native_lock(state):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Protocol
 
+from polystate_coordinator.storage.pieces import Content
 from polystate_core.errors import Unavailable
 
 
@@ -23,9 +24,9 @@ class Storage(Protocol):
 
     def tag(self, key: str) -> str | None: ...
 
-    def put(self, key: str, data: bytes) -> str: ...
+    def put(self, key: str, data: Content) -> str: ...
 
-    def put_if(self, key: str, data: bytes, tag: str | None) -> str:
+    def put_if(self, key: str, data: Content, tag: str | None) -> str:
         """Put only if the object still has `tag`, or with None, if there is none."""
 
     def delete(self, key: str) -> None: ...

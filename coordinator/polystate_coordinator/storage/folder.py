@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from polystate_coordinator.storage import Changed, Missing
+from polystate_coordinator.storage.pieces import Content, pieces_of
 from polystate_core.errors import Unavailable
 
 
@@ -25,11 +26,11 @@ class FolderStorage:
             return _tag((self._root / key).stat())
         return None
 
-    def put(self, key: str, data: bytes) -> str:
+    def put(self, key: str, data: Content) -> str:
         with _explained(key):
             return self._replace(self._prepared(key), data)
 
-    def put_if(self, key: str, data: bytes, tag: str | None) -> str:
+    def put_if(self, key: str, data: Content, tag: str | None) -> str:
         with _explained(key):
             path = self._prepared(key)
             with _opened(path.parent) as folder:
@@ -56,11 +57,11 @@ class FolderStorage:
             _sync(folder.parent)
         return path
 
-    def _replace(self, path: Path, data: bytes) -> str:
+    def _replace(self, path: Path, data: Content) -> str:
         descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
         try:
             with os.fdopen(descriptor, "wb") as file:
-                file.write(data)
+                file.writelines(pieces_of(data))
                 file.flush()
                 os.fsync(descriptor)
                 tag = _tag(os.fstat(descriptor))

@@ -1,6 +1,7 @@
 """Terraform's own lock on an S3 state. Plain Terraform writes unconditionally, so only this excludes it."""
 
 import hashlib
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -92,13 +93,16 @@ class NativeLock:
         if self.use_file and self._file_holder().id == self.holder:
             self.storage.delete(f"{self.key}.tflock")
 
-    def record_digest(self, data: bytes) -> None:
+    def record_digest(self, pieces: Iterable[bytes]) -> None:
         """Terraform refuses to read a state whose digest item is out of date."""
         if self.dynamodb and self.table:
-            digest = hashlib.md5(data, usedforsecurity=False).hexdigest()
+            digest = hashlib.md5(usedforsecurity=False)
+            for piece in pieces:
+                digest.update(piece)
             with explained(f"DynamoDB table {self.table}"):
                 self.dynamodb.put_item(
-                    TableName=self.table, Item={"LockID": {"S": f"{self._path}-md5"}, "Digest": {"S": digest}}
+                    TableName=self.table,
+                    Item={"LockID": {"S": f"{self._path}-md5"}, "Digest": {"S": digest.hexdigest()}},
                 )
 
     def _file_holder(self) -> _Info:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from botocore.exceptions import BotoCoreError, ClientError
 
 from polystate_coordinator.storage import Changed, Missing
+from polystate_coordinator.storage.pieces import Content, Stream, pieces_of
 from polystate_core.errors import Invalid, Unavailable
 
 if TYPE_CHECKING:
@@ -100,10 +101,10 @@ class S3Storage:
         names = ("ServerSideEncryption", "SSEKMSKeyId")
         return head["ContentLength"], {name: head[name] for name in names if name in head}
 
-    def put(self, key: str, data: bytes) -> str:
+    def put(self, key: str, data: Content) -> str:
         return self._put(key, data, {})
 
-    def put_if(self, key: str, data: bytes, tag: str | None) -> str:
+    def put_if(self, key: str, data: Content, tag: str | None) -> str:
         # MinIO honours If-Match only while the object exists, and would bring a deleted one back.
         if tag is not None and self.tag(key) != tag:
             raise Changed(f"{self._name(key)} was changed by another writer.")
@@ -112,11 +113,11 @@ class S3Storage:
         except Missing:
             raise Changed(f"{self._name(key)} was deleted by another writer.") from None
 
-    def _put(self, key: str, data: bytes, condition: Mapping[str, Any]) -> str:
+    def _put(self, key: str, data: Content, condition: Mapping[str, Any]) -> str:
+        body: Any = Stream(pieces_of(data))
         with explained(self._name(key)):
-            return self._client.put_object(Body=data, **self._at(key), **self._encryption, **condition)[
-                "ETag"
-            ]
+            reply = self._client.put_object(Body=body, **self._at(key), **self._encryption, **condition)
+        return reply["ETag"]
 
     def delete(self, key: str) -> None:
         with explained(self._name(key)):
