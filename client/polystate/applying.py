@@ -23,7 +23,7 @@ def apply(session: Session, plan: Checked) -> None:
         return
     try:
         # Outputs computed from other code than was planned would be a change that nobody approved.
-        if record.code == session.root.digest:
+        if record.code == session.code_digest():
             _catch_up(session, plan.reading or session.read_plan(plan.file))
     except TerraformFailed:
         if errored.is_waiting(session.workspace):

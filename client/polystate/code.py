@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -79,13 +79,6 @@ class Module:
             sorted({block.labels[0].partition("_")[0] for block in users}),
         ]
 
-    @property
-    def digest(self) -> str:
-        # Line ends differ between checkouts of one commit.
-        return hashlib.sha256(
-            b"\0".join(file.read_bytes().replace(b"\r", b"") for file in self.files)
-        ).hexdigest()
-
     def checkout(self, manifest: Manifest) -> Checkout:
         return Checkout(
             declared=self.declared,
@@ -101,6 +94,12 @@ class Module:
 def read(folder: Path, *, tofu: bool) -> Module:
     files = sorted(_files(folder, tofu=tofu), key=is_override)
     return Module(folder, files, [block for file in files for block in hcl.read(file)])
+
+
+def digest(modules: Iterable[Module]) -> str:
+    # Line ends differ between checkouts of one commit.
+    texts = (file.read_bytes().replace(b"\r", b"") for module in modules for file in module.files)
+    return hashlib.sha256(b"\0".join(texts)).hexdigest()
 
 
 def _declared(block: Block) -> Address:

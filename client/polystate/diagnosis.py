@@ -1,11 +1,11 @@
 """What to tell the user about the code before a run, and after Terraform has failed on it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from polystate.code import Module
-from polystate_core import providers
-from polystate_core.addresses import AddressSet, parse
-from polystate_core.errors import Invalid
+from polystate_core import providers, statefile
+from polystate_core.addresses import AddressSet, did_you_mean, parse
+from polystate_core.errors import Invalid, PolystateError
 from polystate_core.ownership import NOTHING_CHANGED
 from polystate_core.providers import Binding
 from polystate_core.wire import BoundProvider, Checkout, Grant
@@ -28,6 +28,41 @@ def check_readable(grant: Grant, *, tofu: bool) -> None:
         else:
             continue
         raise Invalid(f"{bound.address} {problem}.", f"{NOTHING_CHANGED}\n{remedy}")
+
+
+def check_variables(root: Module, names: Iterable[str]) -> None:
+    """They reach Terraform in a file, where a misspelt name is only a warning and the default is applied."""
+    declared = [block.labels[0] for block in root.of_type("variable")]
+    for name in names:
+        if name not in declared:
+            raise Invalid(
+                f"The root module declares no variable {name!r}.",
+                did_you_mean(name, declared) + NOTHING_CHANGED,
+            )
+
+
+def earlier_state(grant: Grant, root: Module) -> list[str]:
+    """Code that was applied before polystate would be built a second time. Returns warnings, or refuses."""
+    if grant.providers:  # it has live objects already
+        return []
+    local = root.folder / "terraform.tfstate"
+    try:
+        entries = statefile.parse(local.read_bytes()).within(map(parse, grant.scope))
+    except (OSError, PolystateError):
+        entries = {}
+    for entry in entries.values():
+        if entry.is_live:
+            raise Invalid(
+                f"terraform.tfstate in this folder holds {entry.address}, and the shared state does not. "
+                "An apply would create it again.",
+                f"{NOTHING_CHANGED}\nTo bring those objects in, run: polystate state push -force terraform.tfstate\n"
+                "If they are gone, move the file away.",
+            )
+    return [
+        f"{block.place}: polystate does not read this backend, and the project has no object in the shared state. "
+        "If this code has been applied there, adopt that state first, or everything is created again."
+        for block in [*root.settings("backend"), *root.settings("cloud")]
+    ]
 
 
 def missing_providers(

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from polystate import diagnosis
 from polystate.session import Session
 from polystate_core import guard
 from polystate_core.addresses import Address, AddressSet, parse
@@ -42,6 +43,10 @@ def target_flags(session: Session, asked: list[Address]) -> list[str]:
 
 def plan(session: Session, *, wants_changes: bool) -> Checked:
     options, grant, file = session.options, session.grant, session.scratch_file("tfplan")
+    for warning in (
+        [] if options.destroy or session.checkout.imports else diagnosis.earlier_state(grant, session.root)
+    ):
+        session.tell(warning)
     targets, replacements = list(map(parse, options.targets)), list(map(parse, options.replace))
     modes = {
         "-destroy": options.destroy,
@@ -54,7 +59,10 @@ def plan(session: Session, *, wants_changes: bool) -> Checked:
     done = session.require([*args, *(f"-replace={each}" for each in replacements)], shown=True, good=(0, 2))
 
     # A project that owns all that it declares can reach nothing else, and an empty plan reaches nothing at all.
-    may_reach = grant.needs_targets or grant.exports or grant.tombstones or session.checkout.removed
+    checkout = session.checkout
+    may_reach = (
+        grant.needs_targets or grant.exports or grant.tombstones or checkout.removed or checkout.imports
+    )
     is_read = targets or replacements or (done.code == 2 and (may_reach or wants_changes))
     reading = session.read_plan(file) if is_read else None
     destroyed, affected = [], []
@@ -70,14 +78,15 @@ def plan(session: Session, *, wants_changes: bool) -> Checked:
                 session.tell(
                     f"This changes {export.address}, which is used by {', '.join(export.dependents)}."
                 )
+    narrowed = bool(narrowing) or options.refresh_only
     record = PlanRecord(
         digest(file.read_bytes()),
         has_changes=done.code == 2,
-        narrowed=bool(narrowing) or options.refresh_only,
+        narrowed=narrowed,
         forgets=[str(c.address) for c in (reading.changes if reading else []) if c.action == "forget"],
         destroys_shares=[export.address for export in destroyed],
         allow_dependents=options.allow_dependents,
         destroy=options.destroy,
-        code=session.root.digest,
+        code=session.code_digest() if narrowed else "",
     )
     return Checked(file, record, reading, sorted(set(affected)))

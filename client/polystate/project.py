@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, Unpack
 
 import msgspec
 
-from polystate import applying, code, errored, manifest, origin, planning, slice_copy, streams
+from polystate import applying, code, diagnosis, errored, manifest, origin, planning, slice_copy, streams
 from polystate.coordinator import Coordinator, project_path, run_id
 from polystate.manifest import Manifest
 from polystate.options import Keywords, Options, StrPath
@@ -228,6 +228,7 @@ class Project:
         with terraform.interrupts.caught(), workspace.held(options.lock_timeout, self._tell):
             root = code.read(self.folder, tofu=terraform.is_tofu)
             workspace.check(root)
+            diagnosis.check_variables(root, options.variables)
             checkout = root.checkout(self.manifest)
             with self._run(mode, command, options, checkout=checkout, **asked) as run:
                 session = Session(terraform, workspace, root, checkout, run, options, self._tell, self._echo)

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from polystate import diagnosis
+from polystate import code, diagnosis
 from polystate.code import Module
 from polystate.options import Options
 from polystate.results import TerraformFailed
@@ -87,7 +87,7 @@ class Session:
 
     def require(self, args: Sequence[str], *, shown: bool, good: Sequence[int] = (0,)) -> Completed:
         done = self.attempt(args, shown=shown)
-        if done.code in good:
+        if done.code in good and not (args[0] == "plan" and done.reported_error):
             return done
         errors = done.stderr.decode(errors="replace").strip()
         # With -json, Terraform's diagnostics are on standard output.
@@ -96,6 +96,15 @@ class Session:
             f"{self.terraform.name}'s {args[0]} failed{'.' if shown and self.echo else f':{chr(10)}{errors}'}",
             diagnosis.after_failure(said, self.grant, self.root, self._missing_providers),
         )
+
+    def code_digest(self) -> str:
+        children = self.workspace.modules(tofu=self.terraform.is_tofu, downloaded=True)
+        called = (
+            each
+            for key, each in sorted(children.items())
+            if f"module.{key.partition('.')[0]}" in self.root.calls
+        )
+        return code.digest([self.root, *called])
 
     def scratch_file(self, name: str, content: bytes | None = None) -> Path:
         path = self.workspace.scratch.absolute() / name

@@ -16,6 +16,11 @@ from polystate_core.errors import Invalid, PolystateError
 
 _OLDEST = {"Terraform": (1, 5), "OpenTofu": (1, 9)}
 _BANNER = re.compile(r"^(Terraform|OpenTofu) v(\d+)\.(\d+)\.(\d+)", re.MULTILINE)
+_ERROR = re.compile(
+    rb"^(?:\x1b\[\d+m|\xe2\x94\x82 ?|(?<=m) )*Error: ", re.MULTILINE
+)  # perhaps coloured, in a box
+_JSON_ERROR = re.compile(rb'^\{"@level":"error"', re.MULTILINE)
+_END_OF_CLI_CONFIG_PROBLEMS = b"may not behave as intended"  # those never stop Terraform
 # Anything smaller is a shim, such as tfenv's, which can run another version without changing itself.
 _REAL_BINARY_BYTES = 30_000_000
 # These could point Terraform at another state, get round the guard, or hand a provider our token.
@@ -33,6 +38,12 @@ class Completed(NamedTuple):
     code: int
     stdout: bytes
     stderr: bytes
+
+    @property
+    def reported_error(self) -> bool:
+        """Terraform 1.15 reports a variable file that it cannot read, plans with the defaults, and exits 0."""
+        own = self.stderr.rpartition(_END_OF_CLI_CONFIG_PROBLEMS)[2]
+        return bool(_ERROR.search(own) or _JSON_ERROR.search(self.stdout))
 
 
 class Terraform:

@@ -118,11 +118,13 @@ class Legacy(Inventory):
 
     def _read(self) -> Iterator[Resource]:
         self._modules: list[tuple[Fields, tuple[Step, ...], dict[str, Resource]]] = []
+        self._with_outputs: list[tuple[Step, ...]] = []
         for module in _objects_in(self.top, "modules"):
             path = tuple(Step("module", "", name) for name in member(module, "path", list[str], [])[1:])
             entries = member(module, "resources", dict[str, dict[str, Raw] | None], {})
             resources = {name: self._resource(path, name, entry or {}) for name, entry in entries.items()}
             self._modules.append((module, path, resources))
+            self._with_outputs += [path] if member(module, "outputs", dict[str, Raw], {}) else []
             yield from resources.values()
 
     def _resource(self, path: tuple[Step, ...], name: str, entry: Fields) -> Resource:
@@ -147,12 +149,7 @@ class Legacy(Inventory):
     def empty_modules(self) -> list[Address]:
         inhabited = {r.address.steps[:n] for r in self.resources for n in range(len(r.address.steps))}
         # A module may have outputs and no resources. A destroyed one has neither.
-        inhabited |= {
-            path[: n + 1]
-            for module, path, _ in self._modules
-            if member(module, "outputs", dict[str, Raw], {})
-            for n in range(len(path))
-        }
+        inhabited |= {path[: n + 1] for path in self._with_outputs for n in range(len(path))}
         return [Address(path) for _, path, _ in self._modules if path and path not in inhabited]
 
     def _write(self) -> Fields:

@@ -7,7 +7,7 @@ from functools import cached_property
 from polystate_core.addresses import Address, AddressSet, did_you_mean, parse, parse_claim
 from polystate_core.errors import Invalid, Refused
 from polystate_core.listings import ConflictKind
-from polystate_core.statefile import StateFile
+from polystate_core.statefile import Entry, StateFile
 from polystate_core.wire import Checkout
 
 NOTHING_CHANGED = "Nothing was changed."
@@ -68,7 +68,7 @@ class Standing:
     project: str
     state: StateFile
     owners: Mapping[Address, Owner]
-    offered: AddressSet = field(default_factory=AddressSet)  # to this project
+    offered: Mapping[str, AddressSet] = field(default_factory=dict)  # to this project, by who offers
     forgotten: AddressSet = field(default_factory=AddressSet)  # by this project
     tombstones: AddressSet = field(default_factory=AddressSet)
     may_adopt: bool = False
@@ -84,7 +84,7 @@ class Standing:
     def disputes(self, address: Address) -> Iterator[Dispute]:
         """Why the project may not claim `address`."""
         for found in self.trespasses(address):
-            if found.owner and not self.offered.covers(found.address):
+            if found.owner and not self.offered.get(found.owner.project, AddressSet()).covers(found.address):
                 yield Dispute("overlap", found.address, found.owner)
             elif not (
                 found.owner or self.may_adopt or all(map(self.forgotten.covers, self._unowned(address)))
@@ -104,6 +104,15 @@ class Standing:
             return []
         return [entry.address for entry in self.state.live(address) if not self.claims.covers(entry.address)]
 
+    def unowned_data(self, addresses: Iterable[Address]) -> dict[str, Entry]:
+        """Data sources that taking these addresses would not entitle the project to read."""
+        found = {} if self.may_adopt else self.state.within(a for a in addresses if not self.mine.covers(a))
+        return {
+            key: entry
+            for key, entry in found.items()
+            if entry.size and not entry.is_live and not self.claims.covers(entry.address)
+        }
+
     def require(self, disputes: Iterable[Dispute]) -> None:
         if found := list({(each.address, each.owner): each for each in disputes}.values()):
             raise Contested(self.project, found)
@@ -121,7 +130,7 @@ class Settlement:
     declared: AddressSet = field(default_factory=AddressSet)  # the wanted claims that have a block
 
 
-def read_uses(checkout: Checkout) -> AddressSet:
+def _read_uses(checkout: Checkout) -> AddressSet:
     uses = AddressSet.parse(checkout.uses)
     for address in [*uses, *map(parse, checkout.shares)]:
         if not address.is_root_call:
@@ -147,7 +156,7 @@ def mentions(checkout: Checkout) -> list[str]:
 
 def _asked_for(checkout: Checkout) -> tuple[AddressSet, AddressSet, AddressSet]:
     declared = AddressSet(map(parse_claim, checkout.declared))
-    uses = read_uses(checkout)
+    uses = _read_uses(checkout)
     if checkout.owns is None:
         wanted = AddressSet(address for address in declared if not uses.covers(address))
     else:
@@ -180,7 +189,7 @@ def settle(
 ) -> Settlement:
     """The scope of a plan, an apply or a registration. `revive` lets it claim tombstoned addresses."""
     declared, wanted, uses = _asked_for(checkout)
-    taken = [address.claimable for address in takes]
+    taken = [address.claimable for address in takes if address.kind != "data"]
     wanted |= [_claim_for(standing, each) for each in taken if not wanted.covers(each)]
     moves = [(parse(move.source), parse(move.to)) for move in checkout.moved]
     leaving = [source.claimable for source, _ in moves] + [parse(text).claimable for text in checkout.removed]
@@ -206,6 +215,13 @@ def settle(
 
     present = AddressSet(address for address in wanted if address.root in declared.roots)
     scope = present | [part for end in leaving for part in standing.own_part(end)]
+    # Terraform can put objects where no block is: to destroy what was moved, or to write code for an import.
+    landings = [to for source, to in moves if standing.state.holds(source)] + list(
+        map(parse, checkout.imports)
+    )
+    blockless = [end.claimable for end in landings if end.kind != "data" and end.root not in declared.roots]
+    vacant = [end for end in blockless if not standing.state.live(end) and end not in leaving]
+    wanted, scope = wanted | vacant, scope | vacant
     for target in targets:
         if destroy:
             scope |= standing.own_part(target.claimable)

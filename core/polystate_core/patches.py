@@ -82,7 +82,7 @@ class _Substance(Struct):
 
     attributes: msgspec.Raw = msgspec.Raw(b"null")
     attributes_flat: msgspec.Raw = msgspec.Raw(b"null")
-    status: str | None = None
+    status: msgspec.Raw = msgspec.Raw(b"null")
 
 
 def _substance(raw: bytes) -> bytes:

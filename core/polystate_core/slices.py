@@ -34,7 +34,7 @@ class Private(Struct):
 
     def _checks(self) -> list[bytes]:
         # Terraform writes check results, and the objects in them, in no fixed order.
-        checks = msgspec.json.decode(self.header.get("check_results", b"null"))
+        checks = jsontext.decode(self.header.get("check_results", b"null"))
         found = []
         for check in checks if isinstance(checks, list) else []:
             objects = check.pop("objects", None) if isinstance(check, dict) else None

@@ -107,7 +107,7 @@ class PlanRecord(Request, frozen=True):
     forgets: list[AddressText] = []
     destroys_shares: list[AddressText] = []
     allow_dependents: bool = False
-    code: Line = ""  # a digest of the root module's files
+    code: Line = ""  # for a narrowed plan, a digest of its modules' files
 
 
 class Grant(Struct):

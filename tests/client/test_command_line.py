@@ -28,6 +28,44 @@ def test_variables_come_from_flags_files_and_the_environment_in_terraforms_order
     assert "No value for required variable" in nexus.plan(code=1)
 
 
+def test_variables_that_cannot_be_read_stop_the_run_and_apply_no_default(team):
+    nexus = team.repo(
+        "nexus", 'variable "n" { default = 0 }\nresource "terraform_data" "a" { count = var.n }'
+    )
+    nexus.apply("-var=n=1")
+
+    nexus.apply("-var-file=missing.tfvars", code=1)
+    nexus.apply("-var", "n", "-json", code=1)
+    nexus.write("n =", "terraform.tfvars").plan("-out=saved", env={"TF_CLI_ARGS": ""}, code=1)
+
+    assert len(team.entries()) == 1
+    assert not (nexus.folder / "saved").exists()
+
+
+def test_code_that_was_applied_before_is_not_built_a_second_time(team):
+    nexus = team.repo("nexus", 'resource "terraform_data" "db" {}')
+    nexus.plain("apply", "-auto-approve")
+
+    assert "would create it again" in nexus.apply(code=1)
+    nexus.run("state", "push", "-force", "terraform.tfstate")
+
+    nexus.plan()
+
+
+def test_import_block_with_no_resource_generates_code_and_applies(team):
+    nexus = team.repo("nexus", 'import {\n to = terraform_data.db\n id = "abc"\n}\n')
+
+    nexus.plan("-generate-config-out=db.tf", "-out=saved", code=2)
+
+    assert "1 imported" in nexus.run("apply", "saved")
+    assert (team.owners(), team.conflicts()) == ({"terraform_data.db": "nexus"}, [])
+
+
+def test_unknown_command_says_what_to_use(team):
+    assert "Did you mean apply?" in team.admin("aply", code=1)
+    assert "-replace" in team.admin("taint", "x.y", code=1)
+
+
 def test_json_output_is_all_json_and_chdir_works(team):
     nexus = team.repo("nexus", call("nexus"))
     streamed = nexus.run("-chdir=../nexus", "apply", "-auto-approve", "-json")
@@ -49,7 +87,9 @@ def test_no_flag_or_setting_gets_round_the_guard_or_the_backend(team):
     )
     assert "default one" in nexus.apply(env={"TF_WORKSPACE": "staging"}, code=1)
     env = {"TF_CLI_ARGS_init": "-backend-config=bucket=x", "TF_HTTP_UPDATE_METHOD": "GET"}
-    assert "no effect" in nexus.apply("-lock=false", env=env)
+    applied = nexus.apply("-lock=false", env=env)
+    assert "no effect" in applied
+    assert "does not read this backend" in applied
 
     assert len(team.entries()) == 2
     assert (nexus.folder / "terraform.tfstate").read_bytes() == stray

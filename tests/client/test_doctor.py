@@ -283,3 +283,8 @@ def test_missing_provider_block_is_named_before_the_run_and_after_terraform_fail
         'provider "null" {} in module.own' in failure.err.partition("Provider configuration not present")[2]
     )
     assert "1 destroyed" in nexus.write(alias).run("destroy", "-auto-approve", "-target=module.passed")
+
+
+def test_old_format_with_malformed_outputs_is_explained():
+    with pytest.raises(Invalid, match="not laid out as a state"):
+        doctor.examine(b'{"version": 3, "serial": 1, "modules": [{"path": ["root"], "outputs": []}]}')

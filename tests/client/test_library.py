@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from polystate import Locked, Project, Refused, StalePlan, TerraformFailed
+from polystate import Locked, PolystateError, Project, Refused, StalePlan, TerraformFailed
 from tests.support.repos import call
 
 
@@ -31,6 +31,8 @@ def test_plan_apply_and_destroy_return_objects_and_print_nothing(team, load, cap
 
     assert project.outputs() == given
     assert not project.plan(variables=given).has_changes
+    with pytest.raises(PolystateError, match="Did you mean tags"):
+        project.apply(variables=given | {"tag": {}})
     assert project.destroy(variables=given).had_changes
     assert team.entries() == {}
     assert capfd.readouterr() == ("", "")

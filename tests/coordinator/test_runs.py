@@ -165,3 +165,27 @@ def test_live_objects_that_nobody_owns_need_an_admin(make_prod):
     prod.post("assign", address="module.old", project="a")
 
     assert (a.read(), prod.conflicts()) == ({"module.old": "x"}, [])
+
+
+def test_unlocked_run_that_finishes_leaves_no_warning(prod):
+    a = prod.project("a")
+    run = a.open(["module.a"])
+    prod.post(f"runs/{run.id}/unlock")
+    run.write({"module.a": "saved"})
+    run.finish()
+
+    assert a.open(["module.a"], mode="plan").grant["notes"] == []
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [(b'"schema_version": 0', b'"status": 5'), (b'"check_results": null', b'"check_results": [1e999]')],
+)
+def test_upload_with_odd_values_is_committed(prod, usual, odd):
+    a = prod.project("a")
+    a.apply({"module.a": "before"})
+    run = a.open(["module.a"])
+
+    run.upload(run.next_state({"module.a": "after"}).replace(usual, odd))
+
+    assert prod.contents() == {"module.a": "after"}

@@ -1,6 +1,6 @@
 """-target narrows a run, and outputs still end up current or flagged."""
 
-from tests.support.repos import call
+from tests.support.repos import BASE, call
 
 PAIR = """
 variable "label" { default = "old" }
@@ -65,3 +65,14 @@ def test_mistyped_target_is_refused_with_the_nearest_address(team):
     inner = nexus.apply("-target=module.nexus.terraform_data.sever", code=3)
     assert "Did you mean module.nexus.terraform_data.server?" in inner
     assert team.entries() == {}
+
+
+def test_saved_targeted_plan_publishes_nothing_from_code_edited_since(make_team, served):
+    team = make_team(served)
+    platform = team.platform()
+    platform.run("plan", "-target=module.base", "-out=saved")
+    platform.write(BASE + 'output "unapproved" { value = 1 }', "base/main.tf")
+
+    assert "Flagged as stale" in platform.run("apply", "saved")
+
+    assert "Changes to Outputs" in platform.plan(code=2)

@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 
 from polystate_coordinator.services import sweeps
+from polystate_coordinator.storage.pieces import pieces_of
 from polystate_core.errors import Refused
 from tests.support.simulated import tfstate
 
@@ -116,7 +117,9 @@ def test_sweep_of_10000_instances_reads_and_writes_the_file_once(make_prod, monk
     get, replace = storage.get, storage._replace
     monkeypatch.setattr(storage, "get", lambda key: (found := get(key), moved.update(read=len(found[0])))[0])
     monkeypatch.setattr(
-        storage, "_replace", lambda path, new: (moved.update(written=len(new)), replace(path, new))[1]
+        storage,
+        "_replace",
+        lambda path, new: (moved.update(written=sum(map(len, pieces_of(new)))), replace(path, new))[1],
     )
     prod.stack.cache.drop(prod.id)
 

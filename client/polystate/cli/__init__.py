@@ -54,6 +54,14 @@ _COMMANDS = {
     },
 }
 _BY_NAME = {name: entry for section in _COMMANDS.values() for name, entry in section.items()}
+_INSTEAD = {
+    **dict.fromkeys(("fmt", "get", "login", "providers", "test", "version"), "Run it with Terraform itself."),
+    "validate": "Run `terraform init -backend=false`, then `terraform validate`.",
+    "taint": "Use `polystate apply -replace=ADDRESS`.",
+    "refresh": "Use `polystate apply -refresh-only`.",
+    "force-unlock": "A dead run's locks lapse by themselves. An admin can run `polystate admin unlock RUN`.",
+    "workspace": "Make each workspace a state of its own, chosen by POLYSTATE_STATE.",
+}
 
 
 class _Commands(click.Group):
@@ -72,6 +80,18 @@ class _Commands(click.Group):
             command = getattr(import_module(f"{__name__}.{module}"), cmd_name.replace("import", "import_"))
         assert isinstance(command, click.Command)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name = args[0]
+        if name not in _BY_NAME and not name.startswith("-") and not ctx.resilient_parsing:
+            from polystate_core.addresses import did_you_mean
+
+            ctx.fail(
+                f"No such command {name!r}. {_INSTEAD.get(name) or did_you_mean(name, _BY_NAME)}".strip()
+            )
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, section in _COMMANDS.items():

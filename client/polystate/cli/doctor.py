@@ -60,8 +60,11 @@ def doctor(
     repair = examination.repair(data, promote)
     _write_new(out, repair.data)
     _show(report, as_json=as_json)
-    for line in repair.done or ["Nothing could be repaired safely."]:
+    for line in repair.done:
         say(line, err=as_json)
+    if not repair.done:
+        say(f"Nothing was repaired, so {out} differs only in its serial.", err=as_json)
+        return
     say(f"Wrote {out} with serial {repair.serial}. To use it, run: terraform state push {out}", err=as_json)
 
 

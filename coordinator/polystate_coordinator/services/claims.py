@@ -30,11 +30,17 @@ def of(txn: Txn, project: Project) -> AddressSet:
 
 def standing(txn: Txn, project: Project, mentioned: Iterable[str], *, may_adopt: bool) -> Standing:
     addresses = [checked(txn, parse(text)) for text in mentioned]
+    offers = select(Project.name, Offer.address).join(Offer, Offer.project_id == Project.id)
+    offered: dict[str, list[str]] = {}
+    for giver, address in txn.db.execute(
+        offers.where(Offer.state_id == txn.state.id, Offer.recipient == project.name)
+    ):
+        offered.setdefault(giver, []).append(address)
     return Standing(
         project.name,
         txn.file,
         owners(txn, {address.root for address in addresses}, project),
-        offered=AddressSet.parse(row.address for row in txn.rows(Offer, Offer.recipient == project.name)),
+        offered={giver: AddressSet.parse(texts) for giver, texts in offered.items()},
         forgotten=AddressSet.parse(
             row.address for row in txn.rows(Forgotten, Forgotten.project == project.name)
         ),

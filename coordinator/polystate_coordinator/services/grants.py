@@ -5,7 +5,7 @@ from dataclasses import replace
 import msgspec
 
 from polystate_coordinator.records import Plan, Run
-from polystate_coordinator.services import claims, conflicts, leases, plans, shares
+from polystate_coordinator.services import claims, conflicts, leases, plans, shares, sweeps
 from polystate_coordinator.services.transactions import Txn
 from polystate_core import leftovers, ownership, slices
 from polystate_core.addresses import AddressSet, parse
@@ -74,9 +74,7 @@ def start(terms: Terms) -> None:
     if terms.plan and record:
         plans.enforce(txn, run, record, terms.plan.run)
     # The whole scope, since a `moved` or `removed` block can take away a share that is no longer declared.
-    exports = (
-        shares.exports(txn, project, terms.checkout, settled.scope) if run.mode in ("plan", "apply") else []
-    )
+    exports = shares.exports(txn, terms.checkout, settled.scope) if run.mode in ("plan", "apply") else []
 
     run.status, run.started_at, run.waiting_for = "running", txn.now, []
     run.waited = max(0.0, (txn.now - run.created_at).total_seconds())
@@ -112,6 +110,7 @@ def _take(terms: Terms) -> list[str]:
     project.repo, project.warning = run.repo or project.repo, ""
     # Recorded before the apply, so that a share cannot be destroyed under a consumer that then crashes.
     project.uses = sorted({*project.uses, *run.uses})
+    sweeps.prune_before_claiming(txn, terms.standing, settled.wanted)
     notes = claims.take(txn, project, settled.wanted, reserve=False, run=run.id)
     notes += shares.grant(txn, project, terms.checkout, settled.scope, explicit=False)
     targets, takes = list(map(parse, terms.asked.targets)), list(map(parse, terms.asked.takes))
@@ -120,7 +119,10 @@ def _take(terms: Terms) -> list[str]:
         vacated = ownership.vacated(moves, settled.scope)
     else:
         if not terms.asked.allow_dependents:
-            shares.require_unused(txn, targets)
+            shares.require_unused(
+                txn,
+                [each for each in targets if each.is_root_call or each.root not in AddressSet(takes).roots],
+            )
         vacated = ownership.vacated(zip(targets, takes, strict=False), settled.scope) if takes else targets
     run.vacates = [str(address) for address in vacated if txn.file.holds(address)]
     txn.audit("run.started", run.command, project=project.name, run=run.id)
@@ -133,11 +135,7 @@ def _warnings(terms: Terms) -> list[str]:
     if project.outputs_stale and terms.run.mode == "read":
         notes.append("The root outputs may be out of date. A full `polystate apply` brings them up to date.")
     if terms.run.mode in ("plan", "apply"):
-        notes += [
-            f"{address} is under `uses`, but the root module has no such block."
-            for address in ownership.read_uses(terms.checkout)
-            if not terms.settlement.uses.covers(address)
-        ]
+        notes += shares.undeclared(terms.checkout)
         notes += [
             f"{entry.address} has a deposed object, which may still be running. An apply destroys it."
             for entry in terms.txn.file.within(terms.settlement.scope).values()

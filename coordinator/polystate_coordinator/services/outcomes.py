@@ -6,24 +6,26 @@ from polystate_coordinator.services.transactions import Txn
 from polystate_core import leftovers, ownership
 from polystate_core.addresses import AddressSet, parse
 from polystate_core.ownership import Dispute
-from polystate_core.wire import Outcome, RunRequest
+from polystate_core.wire import Checkout, Outcome, RunRequest
 
 
 def record(txn: Txn, run: Run, outcome: Outcome) -> list[str]:
     if run.started_at is None:
         return []
-    asked = run.asked
     if outcome.trespasses:
         _report_trespasses(txn, run, outcome.trespasses)
-    elif outcome.status == "done" and run.mode in ("plan", "apply") and not asked.targets:
+    elif outcome.status == "done" and run.mode in ("plan", "apply") and not run.asked.targets:
         conflicts.close_withdrawn(txn, run.party, ["trespass"])
     if not run.writes or run.superseded:
         return []
     leases.withdraw_warning(run)
+    asked = _as_planned(txn, run)
     if run.mode == "apply" and outcome.applied:
-        asked = _as_planned(txn, run)
         _record_apply(txn, run, asked, outcome)
-    return claims.lapse(txn, run.project, map(parse, (asked.checkout and asked.checkout.owns) or []))
+    checkout = (run.mode == "apply" and asked.checkout) or Checkout()
+    return claims.lapse(
+        txn, run.project, ownership.declared_claims(checkout) | map(parse, checkout.owns or [])
+    )
 
 
 def _as_planned(txn: Txn, run: Run) -> RunRequest:

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from polystate_coordinator.records import Conflict, Project, Version
+from polystate_coordinator.records import Conflict, Project, Tombstone, Version
 from polystate_coordinator.services import (
     claims,
     conflicts,
@@ -23,6 +23,7 @@ from polystate_core.listings import Restore
 from polystate_core.ownership import NOTHING_CHANGED
 from polystate_core.patches import Patch
 from polystate_core.slices import Private
+from polystate_core.statefile import Entry
 from polystate_core.wire import Changes
 
 
@@ -55,9 +56,16 @@ def _undo(txn: Txn, sweep: Version, *, dry_run: bool) -> Changes:
             "To take back a project's write, give --project and --version.",
         )
     [(_, pruned)] = ledger.patches_of(txn.stack, [sweep])
-    patch = Patch()
+    patch, owners = Patch(), claims.owners(txn)
+    claimed = AddressSet(owners)
     for key, (before, _) in pruned.entries.items():
         if (present := _now(txn, key)) is None:
+            claim = claimed.covering(patches.address_of(key))
+            if claim and before and not Entry.parse(before).is_husk:
+                raise WrongMoment(
+                    f"Since that sweep {owners[claim]} has claimed {claim}, and it would get what comes back.",
+                    f"{NOTHING_CHANGED}\nHave it release the address. Then undo the sweep, and assign what is there.",
+                )
             patch.entries[key] = None, before
         elif not jsontext.same(present, before):
             raise WrongMoment(
@@ -87,7 +95,7 @@ def _rewind(txn: Txn, project: Project, target: Version, asked: Restore) -> Chan
     patch, private, notes = _earlier_part(txn, project, later)
     if private.differs(project.private):
         notes.append("Its root outputs and root data sources go back too.")
-    elif not patch.entries:
+    elif not (patch.entries or notes):
         notes.append(f"{project.name}'s part is as it was at version {target.number}.")
     if asked.dry_run:
         return versions.as_changes(patches.summarise(patch.entries), txn.state.version, notes)
@@ -136,4 +144,10 @@ def _earlier_part(txn: Txn, project: Project, later: list[Version]) -> tuple[Pat
             patch.entries[key] = present, was
         elif key in written_by_it:
             notes.append(f"{address} is no longer {project.name}'s, and stays as it is.")
+    if notes:
+        # What it moved may be among what has left it, and two projects must not manage one object.
+        moved = AddressSet.parse(row.address for row in txn.rows(Tombstone))
+        for key in [key for key in patch.entries if moved.covers(patches.address_of(key))]:
+            del patch.entries[key]
+            notes.append(f"{patches.address_of(key)} was moved away or forgotten, and does not come back.")
     return patch, private, notes

@@ -170,6 +170,8 @@ def _try_to_run(
         leases.lapse(txn)
         run = txn.db.get_one(Run, number)
         native = _needs_native_lock(txn.state, run)
+        if run.status == "waiting" and run.superseded:  # its token was revoked
+            leases.end(txn, run, "cancelled")
         if run.status == "waiting":
             run.waiting_for = leases.waits_for(txn, run)
             if native and not run.waiting_for and adoption.is_their_turn(txn):
@@ -210,6 +212,8 @@ def finish(stack: Stack, run: Run, outcome: Outcome) -> Changes:
         if run.status in (*leases.ACTIVE, "abandoned") and run.status != outcome.status:
             notes = outcomes.record(txn, run, outcome)
             leases.end(txn, run, outcome.status)
+        elif run.status == "unlocked" and outcome.status != "abandoned":
+            leases.withdraw_warning(run)
     _let_go(stack, txn.state, run)
     return Changes(notes)
 

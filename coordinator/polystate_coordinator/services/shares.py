@@ -28,6 +28,18 @@ def _asked(checkout: Checkout, scope: AddressSet) -> dict[str, list[str]]:
     return {str(address): grants for address, grants in asked.items() if scope.covers(address)}
 
 
+def undeclared(checkout: Checkout) -> list[str]:
+    """Notes on what the manifest names and the code lacks."""
+    blocks = AddressSet.parse(checkout.declared).roots
+    listed = {"`uses`": checkout.uses, "[shares]": list(checkout.shares)}
+    return [
+        f"{address} is under {key}, but the root module has no such block."
+        for key, texts in listed.items()
+        for address in map(parse, texts)
+        if address.root not in blocks
+    ]
+
+
 def unregistered(txn: Txn, project: Project, checkout: Checkout, scope: AddressSet) -> list[str]:
     """Notes on where the manifest and the recorded grants differ."""
     asked = _asked(checkout, scope)
@@ -71,15 +83,33 @@ def _export(txn: Txn, address: str) -> Export:
     )
 
 
-def exports(txn: Txn, project: Project, checkout: Checkout, scope: AddressSet) -> list[Export]:
-    addresses = {*of(txn, project), *_asked(checkout, scope)}
+def exports(txn: Txn, checkout: Checkout, scope: AddressSet) -> list[Export]:
+    """Whoever holds them now: a plan may be for a module that is only on offer."""
+    addresses = {
+        *_at(txn, (root for root in scope.roots if root.startswith("module."))),
+        *_asked(checkout, scope),
+    }
     return [_export(txn, address) for address in sorted(addresses) if scope.covers(parse(address))]
 
 
 def require_unused(txn: Txn, addresses: Iterable[Address]) -> None:
-    """Refuse to take away a whole shared module that some project uses."""
-    whole = _at(txn, (str(address) for address in addresses if address.is_root_call))
-    guard.check_dependents([_export(txn, address) for address in whole])
+    """Refuse to take away all of a shared module that some project uses."""
+    taken = AddressSet(addresses)
+
+    def is_emptied(module: Address) -> bool:
+        objects = [e.address.with_key(each.key) for e in txn.file.live(module) for each in e.objects()]
+        return all(map(taken.covers, objects or [module]))
+
+    shared = _at(txn, (root for root in taken.roots if root.startswith("module.")))
+    guard.check_dependents([_export(txn, address) for address in shared if is_emptied(parse(address))])
+
+
+def usable(txn: Txn, project: Project, uses: AddressSet) -> list[str]:
+    """Naming a share that it was never granted must not let a project hold up the owner."""
+    barred = {
+        at for at, share in _at(txn, uses.texts()).items() if not shares.may_use(project.name, share.grants)
+    }
+    return [address for address in uses.texts() if address in project.uses or address not in barred]
 
 
 def seen_by(project: str, share: Share | None) -> Published | None:

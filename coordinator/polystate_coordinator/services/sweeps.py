@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from polystate_coordinator.records import Conflict, Forgotten, Project, Sighting
-from polystate_coordinator.services import claims, conflicts, leases, shared_file, versions
+from polystate_coordinator.services import claims, conflicts, jobs, leases, shared_file, versions
 from polystate_coordinator.services.transactions import Txn, changing, reading
 from polystate_coordinator.stack import Stack
 from polystate_core import leftovers as rules
 from polystate_core.addresses import AddressSet, parse
 from polystate_core.leftovers import Kind, Leftover
 from polystate_core.listings import LeftoverRow, Sweep
-from polystate_core.ownership import shell_word
-from polystate_core.patches import Patch
+from polystate_core.ownership import Standing, shell_word
+from polystate_core.patches import Patch, entry_changes
 
 _MOST_CONFLICTS_AT_ONCE = 200
 
@@ -124,6 +124,13 @@ def _close_unowned(txn: Txn, survey: _Survey) -> None:
     open_ones = conflicts.open_ones(txn, Conflict.kind == "unowned")
     settled = [each for each in open_ones if not ownerless.overlapping(parse(each.address))]
     conflicts.close(txn, settled, "No unowned object is left there.")
+
+
+def prune_before_claiming(txn: Txn, standing: Standing, wanted: AddressSet) -> None:
+    """Data sources that nobody owns may hold someone's secrets. The claimant's plan reads its own anew."""
+    if found := standing.unowned_data(wanted):
+        versions.record(txn, "sweep", Patch(entry_changes(found, {})))
+        jobs.enqueue(txn, "sweep")  # which puts the file
 
 
 def _prune(txn: Txn, due: list[Leftover]) -> int:

@@ -15,7 +15,7 @@ def lift(txn: Txn, addresses: AddressSet, project: str) -> list[str]:
     lifted = [row for row in txn.rows(Tombstone) if addresses.overlapping(parse(row.address))]
     for row in lifted:
         _remove(txn, row, project)
-    return [f"{row.address} may be created again." for row in lifted]
+    return [f"The tombstone at {row.address} is lifted, so code may declare it again." for row in lifted]
 
 
 def follow_write(txn: Txn, run: Run) -> None:

@@ -13,6 +13,7 @@ from polystate_coordinator.services import (
     projects,
     shared_file,
     shares,
+    sweeps,
     tombstones,
     versions,
 )
@@ -47,14 +48,17 @@ def register(stack: Stack, state_id: int, caller: Caller, name: str, asked: Regi
         claims.check_count(txn, project, len(settled.wanted))
         leases.require_free(txn, [each for each in settled.wanted if not standing.mine.covers(each)], name)
         project.repo = origin.repo or project.repo
-        project.declared, project.uses = settled.declared.texts(), settled.uses.texts()
+        project.declared, project.uses = settled.declared.texts(), shares.usable(txn, project, settled.uses)
+        sweeps.prune_before_claiming(txn, standing, settled.wanted)
         notes = claims.take(txn, project, settled.wanted, reserve=True)
         notes += tombstones.lift(txn, settled.wanted, name)
         notes += shares.grant(txn, project, checkout, settled.scope, explicit=True)
         notes += claims.lapse(txn, project, settled.wanted, reserved_too=True)
         conflicts.close_withdrawn(txn, asker, ["overlap", "unowned"])
         txn.audit("project.registered", project=name)
-        return Changes(notes or [f"Project {name} is registered as it stands."])
+        return Changes(
+            (notes or [f"Project {name} is registered as it stands."]) + shares.undeclared(checkout)
+        )
 
 
 def release(stack: Stack, state_id: int, caller: Caller, name: str, asked: Release) -> Changes:
@@ -105,7 +109,8 @@ def _offer(txn: Txn, project: Project, address: Address, recipient: str) -> list
 def _give_up(txn: Txn, parts: list[Address], *, forget: bool, allow_dependents: bool) -> list[str]:
     leases.require_free(txn, parts)
     if not allow_dependents:
-        shares.require_unused(txn, parts)
+        # A share ends as soon as no one project owns all of its module.
+        shares.require_unused(txn, [parse(part.root) for part in parts])
     if forget:
         _require_whole(txn, parts)
     addresses = AddressSet(parts)
@@ -120,7 +125,8 @@ def _give_up(txn: Txn, parts: list[Address], *, forget: bool, allow_dependents: 
             tombstones.place(txn, part, loser)
             notes.append(
                 f"{part} is forgotten. After the grace period a sweep drops it from the state and leaves the "
-                "infrastructure running. Until then, `polystate register` or `admin assign` takes it back."
+                "infrastructure running. Until then `admin assign` takes it back, and so does `polystate register` "
+                "in a checkout that declares it."
             )
         elif txn.file.live(part):
             notes.append(
@@ -158,8 +164,13 @@ def assign(stack: Stack, state_id: int, actor: str, asked: Assignment) -> Change
     with changing(stack, state_id, actor) as txn:
         address = claims.checked(txn, parse_claim(asked.address))
         leases.require_free(txn, [address])
+        known = [project.name for project in txn.rows(Project)]
         notes = claims.take(txn, projects.ensure(txn, asked.project), [address], reserve=True)
         notes = notes or [f"{asked.project} owns {address} already."]
+        if asked.project not in known:
+            notes.append(
+                f"Project {asked.project} is new. If that is a slip, assign it again to the right one."
+            )
         if not txn.file.live(address):
             notes.append(
                 f"The state holds nothing there yet. {did_you_mean(str(address), txn.file.groups)}".strip()

@@ -9,10 +9,18 @@ from dataclasses import dataclass
 from sqlalchemy import update
 
 from polystate_coordinator.records import Run, State, Upload
-from polystate_coordinator.services import conflicts, ledger, outputs, shared_file, tombstones, versions
+from polystate_coordinator.services import (
+    claims,
+    conflicts,
+    ledger,
+    outputs,
+    shared_file,
+    tombstones,
+    versions,
+)
 from polystate_coordinator.services.transactions import Txn, changing, reading
 from polystate_coordinator.stack import Stack
-from polystate_core import slices, statefile
+from polystate_core import patches, slices, statefile
 from polystate_core.addresses import AddressSet
 from polystate_core.errors import BrokenState, Locked, Refused, WrongMoment
 from polystate_core.patches import Patch
@@ -27,9 +35,23 @@ def slice_of(stack: Stack, run: Run) -> bytes:
     with reading(stack, run.state_id) as txn:
         run = txn.db.get_one(Run, run.number)
         scope, project = AddressSet.parse(run.scope), run.project
+        file = txn.file if run.writes else _readable(txn, run, scope)
         return slices.cut(
-            txn.file, scope, project.private, exports=run.exports, lineage=project.lineage, serial=run.serial
+            file, scope, project.private, exports=run.exports, lineage=project.lineage, serial=run.serial
         )
+
+
+def _readable(txn: Txn, run: Run, scope: AddressSet) -> StateFile:
+    """A run that only reads holds no claim and no lock, so its scope may have become another project's."""
+    if all(map(claims.of(txn, run.project).covers, scope)):
+        return txn.file
+    standing = claims.standing(txn, run.project, run.scope, may_adopt=run.may_adopt)
+    for dispute in (each for address in scope for each in standing.disputes(address)):
+        raise WrongMoment(
+            f"{dispute.address} has changed hands since run {run.id} began.", "Start a new run."
+        )
+    hidden = Patch(patches.entry_changes(standing.unowned_data(scope), {}))
+    return patches.apply(txn.file, hidden, txn.file.serial)
 
 
 @dataclass(frozen=True)
