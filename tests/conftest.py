@@ -17,6 +17,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="every case on every stack, and more examples")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        config.hook.pytest_deselected(items=[each for each in items if each.get_closest_marker("thorough")])
+        items[:] = [each for each in items if not each.get_closest_marker("thorough")]
+    items.sort(key=lambda each: not each.get_closest_marker("slow"))
+
+
+@pytest.fixture(scope="session")
+def effort(pytestconfig):
+    """What to multiply a number of examples by."""
+    return 5 if pytestconfig.getoption("thorough") else 1
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_real_settings():
     """No test may find the developer's coordinator, database or AWS account."""

@@ -20,8 +20,9 @@ def test_openapi_document_is_valid(coordinator):
     assert "/v1/states/{state}/owners" in document["paths"]
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error_and_no_undocumented_reply(
-    start_coordinator, production_env, tmp_path
+    start_coordinator, production_env, effort, tmp_path
 ):
     coordinator = start_coordinator(**production_env, POLYSTATE_MAX_FAILED_LOGINS=100000)
     coordinator.new_state("prod")
@@ -31,8 +32,8 @@ def test_schemathesis_finds_no_server_error_and_no_undocumented_reply(
     options = {
         "header": f"Authorization: Bearer {coordinator.admin_token}",
         "checks": "not_a_server_error,response_schema_conformance,content_type_conformance",
-        "phases": "coverage,fuzzing",
-        "max-examples": 15,
+        "phases": "coverage,fuzzing" if effort > 1 else "fuzzing",
+        "max-examples": 10 * effort,
         "seed": 1,
         "generation-database": "none",
         "suppress-health-check": "all",

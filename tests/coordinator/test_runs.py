@@ -170,6 +170,7 @@ def test_live_objects_that_nobody_owns_need_an_admin(make_prod):
 def test_unlocked_run_that_finishes_leaves_no_warning(prod):
     a = prod.project("a")
     run = a.open(["module.a"])
+    run.read()
     prod.post(f"runs/{run.id}/unlock")
     run.write({"module.a": "saved"})
     run.finish()

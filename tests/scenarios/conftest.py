@@ -1,16 +1,18 @@
-"""Each scenario runs twice: on a coordinator with no settings, and on two with PostgreSQL, S3 and Redis."""
+"""Scenarios run on two coordinators with PostgreSQL, S3 and Redis, and with --thorough on one with no settings."""
 
 import pytest
 
+STACKS = [pytest.param("served", marks=pytest.mark.thorough), "production"]
 
-@pytest.fixture(params=["served", "production"])
+
+@pytest.fixture(params=STACKS)
 def team(request, make_team):
     return make_team(request.getfixturevalue(request.param))
 
 
 @pytest.fixture(
     params=[
-        ("served", "terraform"),
+        pytest.param(("served", "terraform"), marks=pytest.mark.thorough),
         ("production", "terraform"),
         ("served", "tofu"),
         ("served", "terraform-1.5"),
@@ -23,7 +25,7 @@ def any_team(request, make_team):
     return make_team(request.getfixturevalue(deployment), binary=binary)
 
 
-@pytest.fixture(params=["served", "production"])
+@pytest.fixture(params=STACKS)
 def own_team(request, make_team, start_coordinator):
     """Makes a team on a coordinator that the test may stop, as in own_team(POLYSTATE_LEASE_SECONDS=2)."""
     env = request.getfixturevalue("production_env") if request.param == "production" else {}

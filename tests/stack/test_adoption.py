@@ -16,6 +16,7 @@ from polystate_workers import schedule
 from tests.support import tools
 from tests.support.prod import Prod
 from tests.support.repos import Started, call, consumer, run
+from tests.support.servers import AwsProvider
 from tests.support.simulated import contents_of, tfstate
 
 KEY = "env/prod.tfstate"
@@ -234,14 +235,20 @@ def test_iam_policy_allows_every_call_and_no_other_action(adopt, moto):
     assert list(contents_of(prod.coordinator.pull("prod"))) == ["module.a"]
 
 
-@pytest.mark.timeout(600)
+@pytest.fixture
+def aws_provider(moto):
+    with AwsProvider(moto) as provider:
+        yield provider
+
+
+@pytest.mark.slow
 def test_aws_example_goes_from_a_plain_state_through_adoption_to_a_merged_plan(
-    start_coordinator, moto, home, tmp_path
+    start_coordinator, moto, aws_provider, home, tmp_path
 ):
     coordinator, folder = start_coordinator(**moto.env), tmp_path / "aws"
     shutil.copytree(tools.ROOT / "examples" / "aws", folder)
     env = tools.offline_env(home) | moto.env | {"BUCKET": moto.new_bucket(), "TF_CLI_ARGS": "-no-color"}
-    env |= {"POLYSTATE_URL": coordinator.url, "POLYSTATE_TOKEN": coordinator.admin_token}
+    env |= {"POLYSTATE_URL": coordinator.url, "POLYSTATE_TOKEN": coordinator.admin_token, **aws_provider.env}
     env["PATH"] = f"{tools.TOOLS / 'terraform' / 'bin'}:{env['PATH']}"
     plain, adoption, way_back = re.findall(r"```sh\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
 

@@ -47,12 +47,17 @@ CASES = [
     for operation in (commit, sweep, restore)
     for when in ("before", "after")
 ]
+CASES += [(commit, "after", "glitch", "postgresql")]
 CASES += [
-    (commit, when, "glitch", stack) for when in ("before", "after") for stack in ("sqlite", "postgresql")
+    pytest.param(*case, marks=pytest.mark.thorough)
+    for case in itertools.product(
+        (commit, sweep, restore), ("before", "after"), ("crash", "glitch"), ("sqlite", "postgresql")
+    )
+    if case not in CASES
 ]
-CASES += [(operation, "after", "glitch", "sqlite") for operation in (sweep, restore)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("operation", "when", "kind", "stack"), CASES)
 def test_no_failed_call_loses_or_tears_anything(request, make_coordinator, operation, when, kind, stack):
     env = request.getfixturevalue("production_env") if stack == "postgresql" else {}

@@ -144,7 +144,8 @@ class Machine(RuleBasedStateMachine):
         assert self.prod.owners() == self.owners
 
 
-def test_coordinator_agrees_with_the_model(make_coordinator):
+@pytest.mark.slow
+def test_coordinator_agrees_with_the_model(make_coordinator, effort):
     Machine.coordinator = make_coordinator(POLYSTATE_GRACE_SECONDS=0)
-    run_state_machine_as_test(Machine, settings=settings(max_examples=25, stateful_step_count=30))
+    run_state_machine_as_test(Machine, settings=settings(max_examples=15 * effort, stateful_step_count=30))
     assert Machine.seen == {"transfer", "prune", "late write", "kept write"}

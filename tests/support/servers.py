@@ -3,6 +3,7 @@
 import itertools
 import os
 import pwd
+import re
 import secrets
 import shutil
 import signal
@@ -181,3 +182,22 @@ class Moto(_AwsServer):
             BillingMode="PAY_PER_REQUEST",
         )
         return name
+
+
+class AwsProvider(Process):
+    """The real provider, started once. Otherwise each Terraform command hashes its 1.3 GB and starts it anew."""
+
+    def __init__(self, moto):
+        super().__init__()
+        self._env = moto.env
+
+    def spawn(self):
+        [program] = (tools.TOOLS / "providers" / "plugins").glob("*/hashicorp/aws/*/*/*")
+        return self.popen([program, "-debug"], env=self._env | {"TMPDIR": str(self.folder), "TF_LOG": "off"})
+
+    def is_ready(self):
+        return self.env
+
+    @property
+    def env(self):
+        return dict(re.findall(r"(TF_REATTACH_PROVIDERS)='(.*)'", self.log))
