@@ -14,6 +14,7 @@ from pathlib import Path
 import boto3
 import psycopg
 import redis
+from botocore.config import Config
 
 from tests.support import tools
 from tests.support.processes import Process, answers
@@ -135,7 +136,9 @@ class _AwsServer(Process):
         if service not in self._clients:
             key, secret = AWS_ENV["AWS_ACCESS_KEY_ID"], AWS_ENV["AWS_SECRET_ACCESS_KEY"]
             session = boto3.Session(key, secret, region_name=AWS_ENV["AWS_DEFAULT_REGION"])
-            self._clients[service] = session.client(service, endpoint_url=self.url)
+            # Unsigned, as the coordinator sends it, so that a benchmark's bare put is a fair baseline.
+            config = Config(s3={"payload_signing_enabled": False})
+            self._clients[service] = session.client(service, endpoint_url=self.url, config=config)
         return self._clients[service]
 
     def new_bucket(self):
