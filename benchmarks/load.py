@@ -75,9 +75,9 @@ def many_writers(bench: Bench) -> None:
 
 def many_states(bench: Bench) -> None:
     data = bench.shared_state(100)
-    print(f"One write to each of 24 states of {len(data) / MB:.0f} MB", flush=True)
+    print(f"One write to each of 48 states of {len(data) / MB:.0f} MB", flush=True)
     with bench.service() as coordinator:
-        for number in range(1, 25):
+        for number in range(1, 49):
             coordinator.project(bench.team(coordinator, data).state, "new").apply({"module.new": 1})
-            if number % 8 == 0:
+            if number % 16 == 0:
                 print(f"  coordinator's peak after {number}: {peak_of(coordinator) / MB:.0f} MB", flush=True)

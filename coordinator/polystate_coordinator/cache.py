@@ -1,10 +1,21 @@
 """Each process's newest known version of each state, already split into entries."""
 
+import ctypes
+import platform
 import threading
 from collections import OrderedDict
 from typing import NamedTuple
 
 from polystate_core.statefile import StateFile
+
+
+_M_ARENA_MAX = -8
+
+
+def use_one_heap() -> None:
+    """glibc gives threads heaps of their own, and what an evicted state frees in one is lost to the others."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 class Cached(NamedTuple):

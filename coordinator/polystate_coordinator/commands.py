@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from polystate_coordinator import logs, server
+from polystate_coordinator import cache, logs, server
 from polystate_coordinator.records import schema
 from polystate_coordinator.services import access, leases
 from polystate_coordinator.settings import Settings
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 def checked_stack() -> Stack:
     """The stack that the settings describe, with its schema up to date, or the reason why it cannot work."""
     logs.configure()
+    cache.use_one_heap()
     stack = Stack(Settings.from_env())
     stack.check_database()
     schema.migrate(stack.database)
