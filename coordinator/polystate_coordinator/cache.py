@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from polystate_core.statefile import StateFile
 
-
 _M_ARENA_MAX = -8
 
 
