@@ -9,6 +9,7 @@ from pathlib import Path
 
 import yaml
 
+from polystate_coordinator.settings import Settings
 from tests.support import tools
 from tests.support.repos import run
 
@@ -69,3 +70,22 @@ def test_pipelines_are_valid():
     gitlab = yaml.safe_load((PIPELINES / "gitlab.yml").read_text())
     assert all(isinstance(line, str) for job in ("plan", "apply") for line in gitlab[job]["script"])
     assert gitlab[".polystate"]["id_tokens"] == {"POLYSTATE_ID_TOKEN": {"aud": "polystate"}}
+
+
+def test_manual_names_every_setting_and_its_links_resolve():
+    pages = [*tools.ROOT.glob("*.md"), *(tools.ROOT / "docs").glob("*.md")]
+    operating = (tools.ROOT / "docs" / "operating.md").read_text()
+
+    def resolves(page, path, anchor):
+        target = page.parent / path if path else page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+        return anchor in [each.lower().replace(" ", "-") for each in headings] if anchor else target.exists()
+
+    links = [
+        (page, *link) for page in pages for link in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text())
+    ]
+    assert links
+    assert [link for link in links if not resolves(*link)] == []
+    assert [
+        name for name in Settings.__struct_fields__ if f"POLYSTATE_{name.upper()}`" not in operating
+    ] == []
