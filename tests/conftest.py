@@ -42,6 +42,8 @@ def _no_real_settings():
         for name in list(os.environ):
             if name.startswith(prefixes) and not name.startswith("POLYSTATE_TEST_"):
                 patch.delenv(name)
+        patch.setenv("GOGC", "800")  # Terraform then spends a fifth less time, within the limit below
+        patch.setenv("GOMEMLIMIT", "1GiB")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("AWS_CONFIG_FILE", os.devnull)
         patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)

@@ -32,7 +32,9 @@ def outputs(repo):
     return json.loads(repo.run("state", "pull").out, parse_float=str)["outputs"]
 
 
-@pytest.mark.parametrize("binary", ["terraform", "tofu", "tofu-1.9", "terraform-1.5"])
+@pytest.mark.parametrize(
+    "binary", ["terraform", "tofu", pytest.param("tofu-1.9", marks=pytest.mark.thorough), "terraform-1.5"]
+)
 def test_values_types_and_sensitivity_arrive_intact(make_team, served, binary):
     team = make_team(served, binary=binary)
     platform = team.repo("platform", call("base", "./values") + ECHO, shares={"module.base": ["nexus", "*"]})

@@ -10,6 +10,7 @@ import requests
 from playwright.sync_api import expect, sync_playwright
 
 from polystate_core.errors import Refused
+from tests.support.simulated import tfstate
 
 MARKUP = '<img src=x onerror="document.title=1">'
 
@@ -104,9 +105,11 @@ def test_conflict_is_resolved_by_keyboard_alone(disputed, sign_in):
     assert disputed.get("conflicts", status="resolved")[0]["note"] == "Agreed in review"
 
 
-def test_map_of_100_projects_is_in_proportion_and_searchable(prod, sign_in):
+def test_map_of_100_projects_is_in_proportion_and_searchable(make_prod, sign_in):
+    prod = make_prod(tfstate({f"module.m{number}": 200 if number == 7 else 2 for number in range(100)}))
     for number in range(100):
-        prod.project(f"team-{number}").apply({f"module.m{number}": 200 if number == 7 else 2})
+        prod.post("assign", address=f"module.m{number}", project=f"team-{number}")
+    prod.project("team-42").apply({"module.m42": {0: "changed", 1: "changed"}})
     page = sign_in(prod.coordinator)
 
     assert page.locator(".tile").count() == 100

@@ -40,7 +40,7 @@ def backend(server, bucket, lock, table):
     """
 
 
-@pytest.mark.parametrize("lock", ["tflock", "dynamodb", "both"])
+@pytest.mark.parametrize("lock", ["tflock", pytest.param("dynamodb", marks=pytest.mark.thorough), "both"])
 def test_team_adopts_one_repo_at_a_time_and_leaves_again(request, start_coordinator, make_team, lock):
     server = request.getfixturevalue("minio" if lock == "tflock" else "moto")
     bucket, table = server.new_bucket(), None if lock == "tflock" else server.new_lock_table()

@@ -35,6 +35,7 @@ def offline_env(home):
             f'provider_installation {{\n  filesystem_mirror {{\n    path = "{mirror}"\n  }}\n}}\n'
         )
     return {
+        **{name: os.environ[name] for name in ("GOGC", "GOMEMLIMIT") if name in os.environ},
         "PATH": os.pathsep.join([str(Path(POLYSTATE).parent), os.environ["PATH"]]),
         "HOME": str(home),
         "LANG": "C.UTF-8",
