@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks import chart
-from benchmarks.measuring import MB, Cost, judge, median, peak_of, spread, timed
+from benchmarks.measuring import MB, Cost, judge, judge_memory, median, peak_of, spread, timed
 from benchmarks.workload import CONSUMER, TURN, Bench, s3_backend
 from tests.support import tools
 from tests.support.repos import Repo, call
@@ -86,10 +86,6 @@ def _interleave(ways: dict[str, Way], rounds: int) -> None:
         )
 
 
-def _judge_memory(peak: int, size: int) -> None:
-    judge("coordinator's peak, MB", peak / MB, at_most=round(3 * size / MB + 150))
-
-
 def four_ways(bench: Bench, chart_file: Path | None) -> None:
     data = bench.shared_state(100)
     print(f"One change in a state of {len(data) / MB:.0f} MB", flush=True)
@@ -102,7 +98,7 @@ def four_ways(bench: Bench, chart_file: Path | None) -> None:
         judge("times faster than plain -target", seconds["plain -target"] / seconds["polystate"], at_least=12)
         judge("times the private state", seconds["polystate"] / seconds["private state"], at_most=2)
         print(f"  times Terragrunt: {seconds['polystate'] / seconds['Terragrunt']:.2f}")
-        _judge_memory(peak_of(coordinator), len(data))
+        judge_memory(peak_of(coordinator), len(data))
     if chart_file:
         chart_file.write_text(
             chart.bars(f"Seconds to plan and apply one change in a {len(data) / MB:.0f} MB state", seconds)
@@ -122,7 +118,7 @@ def ten_times_larger(bench: Bench) -> None:
         judge(
             "plan, large over small", median(ways["large"].plans) / median(ways["small"].plans), at_most=1.2
         )
-        _judge_memory(peak_of(other), len(large))
+        judge_memory(peak_of(other), len(large))
     bucket, puts = bench.minio.new_bucket(), []
     for _ in range(bench.rounds):
         began = time.perf_counter()

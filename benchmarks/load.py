@@ -5,7 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.measuring import MB, judge, peak_of
+from benchmarks.measuring import MB, judge, judge_memory, peak_of
 from benchmarks.workload import Bench
 from tests.support.repos import call
 from tests.support.simulated import SimulatedRun
@@ -70,7 +70,7 @@ def many_writers(bench: Bench) -> None:
         )
         print(*{f"  failed: {problem!r}\n" for problem in failed}, sep="", end="")
         judge("writes failed or lost", len(failed) + 200 - len(team.entries("module.p")), at_most=0)
-        judge("coordinator's peak, MB", peak / MB, at_most=round(3 * len(data) / MB + 150))
+        judge_memory(peak, len(data))
 
 
 def many_states(bench: Bench) -> None:

@@ -61,3 +61,7 @@ def judge(what: str, value: float, *, at_most: float | None = None, at_least: fl
     met = value <= at_most if at_most is not None else value >= (at_least or 0)
     target = f"at most {at_most:g}" if at_most is not None else f"at least {at_least:g}"
     print(f"  {what}: {value:.2f} (target: {target}; {'met' if met else 'MISSED'})", flush=True)
+
+
+def judge_memory(peak: int, size: int) -> None:
+    judge("coordinator's peak, MB", peak / MB, at_most=round(3 * size / MB + 150))

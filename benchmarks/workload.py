@@ -45,8 +45,8 @@ class Bench:
             (self.folder / name / path).write_text(text)
         return self.folder / name
 
-    def terraform(self, folder: Path, *args: str) -> str:
-        return str(run([tools.tool("terraform"), *args], cwd=folder, env=self.env).out)
+    def terraform(self, folder: Path, *args: str) -> None:
+        run([tools.tool("terraform"), *args], cwd=folder, env=self.env)
 
     def shared_state(self, modules: int) -> bytes:
         """Terraform applies base and one module. The others are copies of that one under other names."""
@@ -60,9 +60,9 @@ class Bench:
         return b"".join(statefile.pieces(state.lineage, state.serial, state.header, {}, [base.raw, *copies]))
 
     @contextmanager
-    def service(self, **settings: object) -> Iterator[Served]:
+    def service(self) -> Iterator[Served]:
         """One coordinator and one worker, on PostgreSQL, Redis and the S3 server."""
-        env = production_settings(self.postgres, self.redis, self.minio) | settings
+        env = production_settings(self.postgres, self.redis, self.minio)
         with Served(**env) as coordinator, Worker(**env):
             yield coordinator
 

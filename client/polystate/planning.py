@@ -43,10 +43,10 @@ def target_flags(session: Session, asked: list[Address]) -> list[str]:
 
 def plan(session: Session, *, wants_changes: bool) -> Checked:
     options, grant, file = session.options, session.grant, session.scratch_file("tfplan")
-    for warning in (
-        [] if options.destroy or session.checkout.imports else diagnosis.earlier_state(grant, session.root)
-    ):
-        session.tell(warning)
+    checkout = session.checkout
+    if not (options.destroy or checkout.imports):
+        for warning in diagnosis.earlier_state(grant, session.root):
+            session.tell(warning)
     targets, replacements = list(map(parse, options.targets)), list(map(parse, options.replace))
     modes = {
         "-destroy": options.destroy,
@@ -59,7 +59,6 @@ def plan(session: Session, *, wants_changes: bool) -> Checked:
     done = session.require([*args, *(f"-replace={each}" for each in replacements)], shown=True, good=(0, 2))
 
     # A project that owns all that it declares can reach nothing else, and an empty plan reaches nothing at all.
-    checkout = session.checkout
     may_reach = (
         grant.needs_targets or grant.exports or grant.tombstones or checkout.removed or checkout.imports
     )

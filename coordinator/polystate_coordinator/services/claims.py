@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 
 from sqlalchemy import func, or_, select
 
-from polystate_coordinator.records import Claim, Forgotten, Offer, Project, Tombstone
-from polystate_coordinator.services import conflicts, leases, shares
+from polystate_coordinator.records import Claim, Forgotten, Offer, Project
+from polystate_coordinator.services import conflicts, leases, shares, tombstones
 from polystate_coordinator.services.transactions import Txn
 from polystate_core.addresses import Address, AddressSet, parse
 from polystate_core.errors import TooLarge, TooMany
@@ -44,7 +44,7 @@ def standing(txn: Txn, project: Project, mentioned: Iterable[str], *, may_adopt:
         forgotten=AddressSet.parse(
             row.address for row in txn.rows(Forgotten, Forgotten.project == project.name)
         ),
-        tombstones=AddressSet.parse(row.address for row in txn.rows(Tombstone)),
+        tombstones=tombstones.addresses_of(txn),
         may_adopt=may_adopt,
     )
 

@@ -119,10 +119,8 @@ def _take(terms: Terms) -> list[str]:
         vacated = ownership.vacated(moves, settled.scope)
     else:
         if not terms.asked.allow_dependents:
-            shares.require_unused(
-                txn,
-                [each for each in targets if each.is_root_call or each.root not in AddressSet(takes).roots],
-            )
+            refilled = AddressSet(takes).roots  # a move inside a module takes nothing from it
+            shares.require_unused(txn, [at for at in targets if at.is_root_call or at.root not in refilled])
         vacated = ownership.vacated(zip(targets, takes, strict=False), settled.scope) if takes else targets
     run.vacates = [str(address) for address in vacated if txn.file.holds(address)]
     txn.audit("run.started", run.command, project=project.name, run=run.id)

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from polystate_coordinator.records import Conflict, Project, Tombstone, Version
+from polystate_coordinator.records import Conflict, Project, Version
 from polystate_coordinator.services import (
     claims,
     conflicts,
@@ -146,7 +146,7 @@ def _earlier_part(txn: Txn, project: Project, later: list[Version]) -> tuple[Pat
             notes.append(f"{address} is no longer {project.name}'s, and stays as it is.")
     if notes:
         # What it moved may be among what has left it, and two projects must not manage one object.
-        moved = AddressSet.parse(row.address for row in txn.rows(Tombstone))
+        moved = tombstones.addresses_of(txn)
         for key in [key for key in patch.entries if moved.covers(patches.address_of(key))]:
             del patch.entries[key]
             notes.append(f"{patches.address_of(key)} was moved away or forgotten, and does not come back.")

@@ -15,7 +15,7 @@ from polystate_core.wire import Checkout, Export
 
 
 def _at(txn: Txn, addresses: Iterable[str]) -> dict[str, Share]:
-    wanted = list(addresses)
+    wanted = [address for address in addresses if address.startswith("module.")]  # nothing else is shared
     return {share.address: share for share in txn.rows(Share, Share.address.in_(wanted))} if wanted else {}
 
 
@@ -85,10 +85,7 @@ def _export(txn: Txn, address: str) -> Export:
 
 def exports(txn: Txn, checkout: Checkout, scope: AddressSet) -> list[Export]:
     """Whoever holds them now: a plan may be for a module that is only on offer."""
-    addresses = {
-        *_at(txn, (root for root in scope.roots if root.startswith("module."))),
-        *_asked(checkout, scope),
-    }
+    addresses = {*_at(txn, scope.roots), *_asked(checkout, scope)}
     return [_export(txn, address) for address in sorted(addresses) if scope.covers(parse(address))]
 
 
@@ -100,7 +97,7 @@ def require_unused(txn: Txn, addresses: Iterable[Address]) -> None:
         objects = [e.address.with_key(each.key) for e in txn.file.live(module) for each in e.objects()]
         return all(map(taken.covers, objects or [module]))
 
-    shared = _at(txn, (root for root in taken.roots if root.startswith("module.")))
+    shared = _at(txn, taken.roots)
     guard.check_dependents([_export(txn, address) for address in shared if is_emptied(parse(address))])
 
 
@@ -194,7 +191,7 @@ def _digest(share: Share, published: Published) -> str:
 
 def flag(txn: Txn, roots: Iterable[str], by: str, *, objects: bool) -> None:
     """These modules changed. Until a full apply publishes them, their outputs cannot be trusted."""
-    for address, share in _at(txn, (root for root in roots if root.startswith("module."))).items():
+    for address, share in _at(txn, roots).items():
         share.stale = True
         if objects and txn.file.live(parse(address)):
             share.withdrawn = False

@@ -5,6 +5,10 @@ from polystate_coordinator.services.transactions import Txn
 from polystate_core.addresses import Address, AddressSet, parse
 
 
+def addresses_of(txn: Txn) -> AddressSet:
+    return AddressSet.parse(row.address for row in txn.rows(Tombstone))
+
+
 def place(txn: Txn, address: Address, project: str | None) -> None:
     if not txn.rows(Tombstone, Tombstone.address == str(address)):
         txn.db.add(Tombstone(state_id=txn.state.id, address=str(address)))

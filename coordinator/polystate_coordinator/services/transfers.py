@@ -164,10 +164,10 @@ def assign(stack: Stack, state_id: int, actor: str, asked: Assignment) -> Change
     with changing(stack, state_id, actor) as txn:
         address = claims.checked(txn, parse_claim(asked.address))
         leases.require_free(txn, [address])
-        known = [project.name for project in txn.rows(Project)]
+        is_new = not txn.rows(Project, Project.name == asked.project)
         notes = claims.take(txn, projects.ensure(txn, asked.project), [address], reserve=True)
         notes = notes or [f"{asked.project} owns {address} already."]
-        if asked.project not in known:
+        if is_new:
             notes.append(
                 f"Project {asked.project} is new. If that is a slip, assign it again to the right one."
             )
