@@ -6,7 +6,7 @@ from pathlib import Path
 
 from polystate import diagnosis
 from polystate.session import Session
-from polystate_core import guard
+from polystate_core import blocks, guard, statefile
 from polystate_core.addresses import Address, AddressSet, parse
 from polystate_core.guard import Reading
 from polystate_core.wire import PlanRecord
@@ -35,9 +35,14 @@ def target_flags(session: Session, asked: list[Address]) -> list[str]:
         ]
     else:
         targets = list(scope) if session.grant.needs_targets else []
-    # Terraform refuses a targeted plan that sees only one end of a move.
-    chosen = AddressSet(targets)
-    targets += [parse(move.source) for move in checkout.moved if chosen.overlapping(parse(move.to))]
+    if targets and checkout.moved:
+        # Terraform refuses a targeted plan that sees only one end of a move. A spent block adds nothing:
+        # a source without a key would target every key.
+        served, chosen = statefile.parse(session.run.read_slice()), AddressSet(targets)
+        moves = blocks.pending(blocks.read(checkout.moved), served.instances(scope))
+        targets += [
+            move.source for move in moves if chosen.covers(move.to) and not chosen.covers(move.source)
+        ]
     return [f"-target={address}" for address in dict.fromkeys(targets)]
 
 

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from polystate_core import blocks
 from polystate_core.addresses import Address, AddressSet, did_you_mean, parse, parse_claim
+from polystate_core.blocks import Block
 from polystate_core.errors import Invalid, Refused
 from polystate_core.listings import ConflictKind
 from polystate_core.statefile import Entry, StateFile
@@ -72,6 +74,7 @@ class Standing:
     forgotten: AddressSet = field(default_factory=AddressSet)  # by this project
     tombstones: AddressSet = field(default_factory=AddressSet)
     may_adopt: bool = False
+    former: Mapping[Address, bool] = field(default_factory=dict)  # its past claims, and if it left each empty
 
     @cached_property
     def claims(self) -> AddressSet:
@@ -80,6 +83,12 @@ class Standing:
     @cached_property
     def mine(self) -> AddressSet:
         return AddressSet(address for address, owner in self.owners.items() if owner.project == self.project)
+
+    def is_at_hand(self, address: Address) -> bool:
+        """Whether the project owns it, or has been offered it by its owner."""
+        claim = self.claims.covering(address)
+        owner = self.owners[claim].project if claim else ""
+        return owner == self.project or (owner in self.offered and self.offered[owner].covers(address))
 
     def disputes(self, address: Address) -> Iterator[Dispute]:
         """Why the project may not claim `address`."""
@@ -191,14 +200,15 @@ def settle(
     declared, wanted, uses = _asked_for(checkout)
     taken = [address.claimable for address in takes if address.kind != "data"]
     wanted |= [_claim_for(standing, each) for each in taken if not wanted.covers(each)]
-    moves = [(parse(move.source), parse(move.to)) for move in checkout.moved]
-    leaving = [source.claimable for source, _ in moves] + [parse(text).claimable for text in checkout.removed]
-    arriving = (
-        [to.claimable for _, to in moves] + [parse(text).claimable for text in checkout.imports] + taken
-    )
+    moves = _pending_moves(standing, checkout, wanted)
+    sources, destinations = [move.source for move in moves], [move.to for move in moves]
+    removed = [part for end in _removed(standing, checkout) for part in standing.own_part(end)]
+    imports = [address.claimable for address in map(parse, checkout.imports) if address.kind != "data"]
+    arriving = [*destinations, *imports, *taken]
+    wanted |= [source for source in sources if not standing.mine.covers(source)]  # on offer
 
     disputes = [dispute for address in wanted for dispute in standing.disputes(address)]
-    ends = [end for end in leaving + arriving if end.kind != "data" and not wanted.covers(end)]
+    ends = [end for end in arriving if not wanted.covers(end)]
     standing.require(disputes + [dispute for end in ends for dispute in standing.trespasses(end)])
     if mine := [address for address in uses if standing.mine.overlapping(address)]:
         raise Refused(
@@ -210,24 +220,61 @@ def settle(
         given_up := [each for address in wanted for each in standing.forgotten.overlapping(address)]
     ):
         raise tombstoned(given_up[0])
-    if not revive and not destroy:
-        _check_tombstones(standing, wanted, AddressSet(arriving))
-
     present = AddressSet(address for address in wanted if address.root in declared.roots)
-    scope = present | [part for end in leaving for part in standing.own_part(end)]
-    # Terraform can put objects where no block is: to destroy what was moved, or to write code for an import.
-    landings = [to for source, to in moves if standing.state.holds(source)] + list(
-        map(parse, checkout.imports)
-    )
-    blockless = [end.claimable for end in landings if end.kind != "data" and end.root not in declared.roots]
-    vacant = [end for end in blockless if not standing.state.live(end) and end not in leaving]
-    wanted, scope = wanted | vacant, scope | vacant
+    if not revive and not destroy:
+        _check_tombstones(standing, present, AddressSet(arriving))
+
+    # A claim follows its objects. Terraform can also put them where no block is: to destroy what was moved,
+    # or to write code for an import.
+    blockless = [end for end in imports if end.root not in declared.roots]
+    landings = [
+        end for end in (*destinations, *blockless) if not (wanted.covers(end) or standing.state.live(end))
+    ]
+    present |= [end for end in landings if end.root in declared.roots]
+    wanted, scope = wanted | landings, present | [*sources, *removed, *landings]
     for target in targets:
         if destroy:
             scope |= standing.own_part(target.claimable)
         _check_target(standing, target, scope)
     needs_targets = any(not scope.covers(address) and not uses.covers(address) for address in declared)
     return Settlement(AddressSet(scope.outermost()), wanted, uses, needs_targets, present)
+
+
+def _pending_moves(standing: Standing, checkout: Checkout, wanted: AddressSet) -> list[Block]:
+    """The parts of the project that `moved` blocks would move, each with where it would land."""
+    moved = blocks.read(checkout.moved)
+    instances = standing.state.instances(end.claimable for block in moved for end in block)
+    mine = [each for each in instances if standing.is_at_hand(each)]
+    found = []
+    for move in blocks.pending(moved, mine):
+        claim, source = standing.claims.covering(move.source), move.chain[0].source.claimable
+        part = claim if claim and source.contains(claim) else source
+        found.append(Block(part, move.carry(part)))
+
+    # The rest is spent, unless the code counts on objects that are another's: it would build them again.
+    filled, emptied = AddressSet(mine), AddressSet(at for at, is_empty in standing.former.items() if is_empty)
+    theirs = (each for each in instances if each.kind == "managed" and not standing.is_at_hand(each))
+    standing.require(
+        dispute
+        for move in blocks.pending(moved, theirs)
+        if wanted.covers(move.to)
+        and not (filled.overlapping(move.chain[-1].to) or emptied.overlapping(move.source))
+        for dispute in standing.trespasses(move.chain[0].source.claimable)
+    )
+    return list(dict.fromkeys(found))
+
+
+def _removed(standing: Standing, checkout: Checkout) -> list[Address]:
+    """What `removed` blocks name of the project's objects. One that was never the project's is refused."""
+    named = [address.claimable for address in map(parse, checkout.removed) if address.kind != "data"]
+    once_mine = standing.mine | standing.former
+    standing.require(
+        dispute
+        for address in named
+        if standing.state.live(address) and not once_mine.overlapping(address)
+        for dispute in standing.trespasses(address)
+    )
+    return [address for address in named if standing.state.within(standing.own_part(address))]
 
 
 def settle_reading(standing: Standing, checkout: Checkout | None, targets: Iterable[Address]) -> Settlement:

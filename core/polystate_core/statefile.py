@@ -146,6 +146,11 @@ class StateFile:
     def live(self, address: Address) -> list[Entry]:
         return [entry for entry in self.within([address]).values() if entry.is_live]
 
+    def instances(self, scope: Iterable[Address]) -> list[Address]:
+        """As `state list` names them."""
+        entries = self.within(scope).values()
+        return list(dict.fromkeys(e.address.with_key(each.key) for e in entries for each in e.objects()))
+
     def holds(self, address: Address) -> bool:
         """Whether any live object is at or under `address`, which may be one instance of a resource."""
         entries, key = self.live(address.claimable), address.steps[-1].key

@@ -49,6 +49,14 @@ def call(name, source="./service", **arguments):
     return f'module "{name}" {{\n  source = "{source}"\n{lines}}}\n'
 
 
+def moved(source, to):
+    return f"moved {{\n from = {source}\n to = {to}\n}}\n"
+
+
+def removed(source, *, destroy=False):
+    return f"removed {{\n from = {source}\n lifecycle {{\n destroy = {json.dumps(destroy)}\n }}\n}}\n"
+
+
 def consumer(name, **arguments):
     return call("base", "./base") + call(name, network="module.base.network_id", **arguments)
 

@@ -4,12 +4,16 @@ from collections.abc import Collection, Iterable
 
 from sqlalchemy import func, or_, select
 
-from polystate_coordinator.records import Claim, Forgotten, Offer, Project
+from polystate_coordinator.records import Claim, Event, Forgotten, Offer, Project
 from polystate_coordinator.services import conflicts, leases, shares, tombstones
 from polystate_coordinator.services.transactions import Txn
 from polystate_core.addresses import Address, AddressSet, parse
 from polystate_core.errors import TooLarge, TooMany
-from polystate_core.ownership import Owner, Standing, remainder
+from polystate_core.ownership import Owner, Standing, mentions, remainder
+from polystate_core.wire import Checkout
+
+_MOST_LISTED = 500  # past this, reading all rows is cheaper than listing the wanted ones in a query
+_EMPTYING = ("claim.lapsed", "tombstone.set")
 
 
 def owners(
@@ -18,8 +22,7 @@ def owners(
     """Every claim, or those under `roots` together with all of project `also`."""
     query = select(Claim.address, Project.name, Project.repo).join(Claim.project)
     query = query.where(Claim.state_id == txn.state.id)
-    # Past a few hundred, reading them all is cheaper than listing them in the query.
-    if roots is not None and len(roots) < 500:
+    if roots is not None and len(roots) < _MOST_LISTED:
         query = query.where(or_(Claim.root.in_(roots), Claim.project_id == (also.id if also else None)))
     return {parse(address): Owner(name, repo) for address, name, repo in txn.db.execute(query)}
 
@@ -28,7 +31,10 @@ def of(txn: Txn, project: Project) -> AddressSet:
     return AddressSet.parse(txn.db.scalars(select(Claim.address).where(Claim.project_id == project.id)))
 
 
-def standing(txn: Txn, project: Project, mentioned: Iterable[str], *, may_adopt: bool) -> Standing:
+def standing(
+    txn: Txn, project: Project, mentioned: Iterable[str], *, may_adopt: bool, checkout: Checkout | None = None
+) -> Standing:
+    mentioned = [*mentioned, *(mentions(checkout) if checkout else [])]
     addresses = [checked(txn, parse(text)) for text in mentioned]
     offers = select(Project.name, Offer.address).join(Offer, Offer.project_id == Project.id)
     offered: dict[str, list[str]] = {}
@@ -46,7 +52,22 @@ def standing(txn: Txn, project: Project, mentioned: Iterable[str], *, may_adopt:
         ),
         tombstones=tombstones.addresses_of(txn),
         may_adopt=may_adopt,
+        former=_former(txn, project, checkout) if checkout else {},
     )
+
+
+def _former(txn: Txn, project: Project, checkout: Checkout) -> dict[Address, bool]:
+    """What the project has claimed where its `moved` and `removed` blocks start, and if it left that empty."""
+    roots = {parse(text).root for text in (*checkout.removed, *(move.source for move in checkout.moved))}
+    if not roots:
+        return {}
+    query = select(Event.address, Event.kind).where(
+        Event.state == txn.state.name,
+        Event.project == project.name,
+        Event.kind.in_(("claim.taken", "claim.transferred", *_EMPTYING)),
+        *([Event.root.in_(roots)] if len(roots) < _MOST_LISTED else []),
+    )
+    return {parse(at): kind in _EMPTYING for at, kind in txn.db.execute(query.order_by(Event.id)) if at}
 
 
 def checked(txn: Txn, address: Address) -> Address:

@@ -23,9 +23,11 @@ class Terms:
         self.plan: Plan | None = plans.find(txn, run.project, run.asked.plan) if run.asked.plan else None
         self.asked: RunRequest = self.plan.run.asked if self.plan else run.asked
         self.checkout = self.asked.checkout or Checkout()
-        mentioned = [*ownership.mentions(self.checkout), *self.asked.targets, *self.asked.takes]
+        mentioned = [*self.asked.targets, *self.asked.takes]
         mentioned += self.plan.run.scope if self.plan else []
-        self.standing: Standing = claims.standing(txn, run.project, mentioned, may_adopt=run.may_adopt)
+        self.standing: Standing = claims.standing(
+            txn, run.project, mentioned, may_adopt=run.may_adopt, checkout=self.checkout
+        )
         self.settlement = self._settle()
         claims.check_count(txn, run.project, len(self.settlement.wanted))
 

@@ -41,9 +41,7 @@ def register(stack: Stack, state_id: int, caller: Caller, name: str, asked: Regi
         changing(stack, state_id, caller.actor) as txn,
     ):
         project = projects.ensure(txn, name)
-        standing = claims.standing(
-            txn, project, ownership.mentions(checkout), may_adopt=caller.role == "admin"
-        )
+        standing = claims.standing(txn, project, [], may_adopt=caller.role == "admin", checkout=checkout)
         settled = ownership.settle(standing, checkout, revive=True)
         claims.check_count(txn, project, len(settled.wanted))
         leases.require_free(txn, [each for each in settled.wanted if not standing.mine.covers(each)], name)

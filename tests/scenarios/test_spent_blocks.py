@@ -1,0 +1,66 @@
+"""A `moved` or `removed` block that has been applied counts for nothing."""
+
+import pytest
+
+from tests.support.repos import call, moved, removed
+
+THREE_KEYS = [
+    pytest.param({"for_each": 'toset(["eu", "us", "ap"])'}, 'module.db["eu"]', id="for_each"),
+    pytest.param({"count": 3}, "module.db[0]", id="count"),
+]
+
+
+@pytest.mark.parametrize(("repetition", "first"), THREE_KEYS)
+def test_spent_move_widens_no_target_and_destroys_no_deleted_block(team, repetition, first):
+    nexus = team.repo("nexus", call("db"))
+    nexus.apply()
+    nexus.write(call("db", **repetition) + moved("module.db", first))
+    assert "0 added" in nexus.apply(f"-target={first}")
+    assert "2 added" in nexus.apply()
+
+    assert "1 destroyed" in nexus.run("destroy", "-auto-approve", f"-target={first}")
+    others = team.entries()
+    assert len(others) == 2
+
+    assert "module.db is preserved" in nexus.write(moved("module.db", first)).apply()
+    assert team.entries() == others
+
+
+def test_move_onto_an_occupied_address_destroys_nothing(team):
+    nexus = team.repo("nexus", call("old") + call("new"))
+    nexus.apply()
+
+    nexus.write(call("new") + moved("module.old", "module.new"))
+
+    assert "module.old is preserved" in nexus.apply()
+    assert len(team.entries()) == 2
+
+
+def test_spent_blocks_do_not_mind_who_takes_the_freed_names(team):
+    nexus = team.repo("nexus", call("a") + call("gone"))
+    nexus.apply()
+    spent = moved("module.a", "module.b") + removed("module.gone", destroy=True)
+    nexus.write(call("b") + spent).apply()
+    proxy = team.repo("proxy", call("a") + call("gone"))
+    proxy.run("register")
+    proxy.apply()
+    theirs = team.entries("module.a") | team.entries("module.gone")
+
+    assert "1 destroyed" in nexus.run("destroy", "-auto-approve")
+    assert "1 added" in nexus.apply()
+
+    assert team.entries().items() > theirs.items()
+    assert team.conflicts() == []
+
+
+def test_offer_is_taken_by_a_move_to_another_name(team):
+    nexus = team.repo("nexus", call("cache"))
+    nexus.apply()
+    nexus.run("release", "module.cache", "--to", "proxy")
+
+    proxy = team.repo("proxy", call("store") + moved("module.cache", "module.store"))
+
+    assert "0 added" in proxy.apply()
+    assert team.owners() == {"module.store": "proxy"}
+    assert list(team.entries()) == ["module.store.terraform_data.server"]
+    nexus.write(removed("module.cache")).plan()
