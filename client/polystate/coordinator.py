@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Self, TypeVar, overload
 
 import msgspec
@@ -11,6 +12,7 @@ import msgspec
 from polystate import ci_identity
 from polystate.transport import Exchange, Transport
 from polystate_core import listings as rows
+from polystate_core import protocol
 from polystate_core.errors import Invalid, Refused, Unauthenticated
 from polystate_core.findings import Report
 from polystate_core.logins import BindingRow, LoggedIn, Login, NewBinding
@@ -116,12 +118,12 @@ class Coordinator:
             path,
             token=self._own_token() if token is None else token,
             query=_parameters(query),
-            content=data if body is None else _encoded(body),
+            content=data,
             repeatable=of_a_run or method == "GET" or path == "/v1/login",
             patient=of_a_run,
         )
         try:
-            content = self._transport.send(exchange)
+            content = self._transport.send(exchange) if body is None else self._send(exchange, body)
         except Refused as refusal:
             if self._barred and "role" in refusal.remedy:
                 raise Refused(
@@ -134,6 +136,15 @@ class Coordinator:
             return msgspec.json.decode(content, type=reply)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise self._transport.foreign(str(error)) from None
+
+    def _send(self, exchange: Exchange, body: object) -> bytes:
+        """A coordinator refuses a field that it does not know, and changes nothing. It is asked again without."""
+        try:
+            return self._transport.send(replace(exchange, content=_encoded(body)))
+        except Invalid:
+            if (simpler := protocol.lowered(body, self._transport.protocol)) == body:
+                raise
+        return self._transport.send(replace(exchange, content=_encoded(simpler)))
 
     def _pages(self, path: str, row: type[T], cursor: str, limit: int | None, query: Query) -> Iterator[T]:
         """Newest first, fetched a page at a time as the caller reads on."""

@@ -12,6 +12,7 @@ import msgspec
 import requests
 from urllib3.exceptions import ConnectTimeoutError, ProxyError
 
+from polystate_core import protocol
 from polystate_core.errors import BY_CODE, Invalid, PolystateError, TooLarge, Unavailable
 from polystate_core.wire import ErrorReply
 
@@ -50,6 +51,7 @@ class Transport:
         self._timeout_seconds = _seconds("POLYSTATE_TIMEOUT_SECONDS", 120) or None
         self._session = requests.Session()
         self._reached = False
+        self.protocol = protocol.CURRENT  # of the coordinator that answered last
 
     def close(self) -> None:
         self._session.close()
@@ -89,10 +91,14 @@ class Transport:
         except OSError as failure:  # requests' own exceptions among them
             raise self._unanswered(exchange, failure) from None
         if 200 <= answer.status_code < 300:
-            self._reached = True
+            self._heard(answer)
             return answer.content
         error = self._error_in(answer)
         raise _Passing(error) if isinstance(error, Unavailable) and exchange.repeatable else error
+
+    def _heard(self, answer: requests.Response) -> None:
+        spoken = answer.headers.get(protocol.HEADER, "")
+        self._reached, self.protocol = True, int(spoken) if spoken.isdecimal() else 1
 
     def _unanswered(self, exchange: Exchange, failure: OSError) -> Exception:
         causes = _causes(failure)
@@ -121,7 +127,7 @@ class Transport:
         except (msgspec.DecodeError, UnicodeDecodeError):
             pass
         else:
-            self._reached = True
+            self._heard(answer)
             return BY_CODE.get(problem.code, PolystateError)(problem.message, problem.remedy)
         if answer.is_redirect:
             return Invalid(

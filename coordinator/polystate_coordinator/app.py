@@ -12,6 +12,7 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 from polystate_coordinator import api, console, logs
 from polystate_coordinator.stack import Stack
 from polystate_coordinator.web import source
+from polystate_core import protocol
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ def _begin() -> None:
 
 def _end(response: Response) -> Response:
     response.headers["X-Request-Id"] = g.request_id
+    response.headers[protocol.HEADER] = str(protocol.CURRENT)
     response.headers.setdefault("Cache-Control", "no-store")
     response.headers.setdefault("X-Content-Type-Options", "nosniff")
     if request.is_secure:

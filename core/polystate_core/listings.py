@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from polystate_core.protocol import one_of
 from polystate_core.wire import AddressText, Line, Name, Request, RunStatus
 
 Role = Literal["admin", "auditor", "apply", "plan"]
 LockMode = Literal["tflock", "dynamodb", "both"]
 ConflictKind = Literal["overlap", "trespass", "unowned", "output-clash", "kept-write", "outside-write"]
+Freshness = Literal["current", "stale", "unpublished"]
 Serial = Annotated[int, Meta(ge=1, le=2**53)]
 
 
@@ -39,7 +41,7 @@ class OwnerRow(Struct):
     since: datetime
     objects: int
     shared_with: list[str]
-    share: Literal["current", "stale", "unpublished"] | None
+    share: Annotated[str, one_of(Freshness)] | None
     used_by: list[str]
     needs_plan: list[str]
     offered_to: list[str]
@@ -57,10 +59,10 @@ class Party(Struct):
 
 class ConflictRow(Struct):
     id: int
-    kind: ConflictKind
+    kind: Annotated[str, one_of(ConflictKind)]
     address: str
     projects: list[str]
-    status: Literal["open", "resolved"]
+    status: Annotated[str, one_of(Literal["open", "resolved"])]
     count: int
     first_seen: datetime
     last_seen: datetime
@@ -75,7 +77,7 @@ class LeftoverRow(Struct):
     address: str
     kind: str
     owner: str | None
-    verdict: Literal["prune", "preserve"]
+    verdict: Annotated[str, one_of(Literal["prune", "preserve"])]
     reason: str
     objects: int
     since: datetime
@@ -86,7 +88,7 @@ class RunRow(Struct):
     number: int
     id: str
     project: str
-    status: RunStatus
+    status: Annotated[str, one_of(RunStatus)]
     command: str
     actor: str
     repo: str
@@ -130,7 +132,7 @@ class VersionRow(Struct):
 class TokenRow(Struct):
     id: str
     name: str
-    role: Role
+    role: Annotated[str, one_of(Role)]
     state: str | None
     project: str | None
     created_at: datetime
@@ -145,7 +147,7 @@ class IssuedToken(Struct):
 
 class Identity(Struct):
     actor: str
-    role: Role
+    role: Annotated[str, one_of(Role)]
     state: str | None
     project: str | None
 
@@ -161,7 +163,7 @@ class JobRow(Struct):
     id: int
     name: str
     subject: str
-    status: Literal["queued", "running", "done", "failed"]
+    status: Annotated[str, one_of(Literal["queued", "running", "done", "failed"])]
     attempts: int
     created_at: datetime
     error: str | None

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from polystate_core.protocol import one_of
 from polystate_core.wire import Name, Request
 
 Provider = Literal["github", "gitlab"]
@@ -30,7 +31,7 @@ class BindingRow(Struct):
     id: int
     state: str
     project: str
-    provider: Provider
+    provider: Annotated[str, one_of(Provider)]
     issuer: str
     audience: str
     repo_id: str
@@ -48,7 +49,7 @@ class Login(Request, frozen=True):
 
 class LoggedIn(Struct):
     token: str
-    role: Literal["apply", "plan"]
+    role: Annotated[str, one_of(Literal["apply", "plan"])]
     expires_in: int  # seconds
     note: str  # why it may not apply
 

@@ -3,12 +3,13 @@
 import hashlib
 import hmac
 from datetime import datetime
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
 import msgspec
 from msgspec import Struct
 
 from polystate_core.listings import EventRow
+from polystate_core.protocol import one_of
 from polystate_core.wire import Line, Name, Request
 
 Topic = Literal["conflict.opened", "leftover.due", "leftover.pruned", "run.abandoned", "share.changed"]
@@ -28,8 +29,8 @@ class WebhookRow(Struct):
     id: int
     host: str  # not the whole address: Slack's holds a secret
     state: str | None
-    format: Format
-    events: list[Topic]
+    format: Annotated[str, one_of(Format)]
+    events: list[Annotated[str, one_of(Topic)]]
     created_at: datetime
 
 

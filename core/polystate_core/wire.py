@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from polystate_core.errors import Invalid
+from polystate_core.protocol import one_of
 from polystate_core.shares import Published
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$(?!\n)"
@@ -29,7 +30,7 @@ def checked_name(noun: str, text: str) -> str:
     return text
 
 
-class Request(Struct, forbid_unknown_fields=True, frozen=True):
+class Request(Struct, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
     """A misspelt field is an error: ignoring `forget` or `dry_run` would be dangerous."""
 
 
@@ -123,12 +124,12 @@ class Grant(Struct):
     tombstones: list[str]
     providers: list[BoundProvider]
     notes: list[str]
-    plan: PlanRecord | None = None
+    plan: PlanRecord | None = None  # with protocol 1's fields alone: its client fails on any other
 
 
 class RunState(Struct):
     id: str
-    status: RunStatus
+    status: Annotated[str, one_of(RunStatus)]
     lease_seconds: float
     waiting_for: list[str] = []
     superseded: bool = False

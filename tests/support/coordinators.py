@@ -106,13 +106,14 @@ class _Command(Process):
 
 
 class Served(_Command, _Administered):
-    def __init__(self, **env):
+    def __init__(self, program=tools.POLYSTATE, **env):
         super().__init__(**env)
+        self.program = program
         self.url = f"http://127.0.0.1:{self.port}"
         self.admin_token = self.env.get("POLYSTATE_ADMIN_TOKEN")
 
     def spawn(self):
-        return self.popen([tools.POLYSTATE, "serve", "--port", self.port], env=self.env)
+        return self.popen([self.program, "serve", "--port", self.port], env=self.env)
 
     def is_ready(self):
         return answers(f"{self.url}/healthz")

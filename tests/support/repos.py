@@ -148,13 +148,13 @@ class Repo:
 
     def run(self, *args, code=0, env=None, **options):
         return run(
-            [tools.POLYSTATE, *args], code=code, cwd=self.folder, env=self.env | (env or {}), **options
+            [self.team.client, *args], code=code, cwd=self.folder, env=self.env | (env or {}), **options
         )
 
     def start(self, *args, env=None):
         log = self.team.folder / f"background-{len(self.team.started)}.log"
         self.team.started.append(
-            Started([tools.POLYSTATE, *args], log, cwd=self.folder, env=self.env | (env or {}))
+            Started([self.team.client, *args], log, cwd=self.folder, env=self.env | (env or {}))
         )
         return self.team.started[-1]
 
@@ -186,7 +186,8 @@ class Repo:
 
 
 class Team:
-    def __init__(self, coordinator, folder, home, binary="terraform", state=None):
+    def __init__(self, coordinator, folder, home, binary="terraform", state=None, client=tools.POLYSTATE):
+        self.client = client
         self.coordinator, self.folder, self.started = coordinator, folder, []
         self.state = state or coordinator.new_state()
         self._urls = getattr(coordinator, "urls", [coordinator.url])
@@ -224,7 +225,7 @@ class Team:
 
     def admin(self, *args, code=0, **options):
         env = self.env | {"POLYSTATE_TOKEN": self.coordinator.admin_token, "POLYSTATE_STATE": self.state}
-        return run([tools.POLYSTATE, *args], code=code, cwd=self.folder, env=env, **options)
+        return run([self.client, *args], code=code, cwd=self.folder, env=env, **options)
 
     def listing(self, name, **query):
         return self.coordinator.admin("GET", f"/v1/states/{self.state}/{name}", params=query)

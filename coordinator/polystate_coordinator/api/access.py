@@ -13,7 +13,7 @@ routes = Routes()
 @routes.add("GET", "/v1/identity", Allowed.ANY_TOKEN)
 def identity(call: Call) -> Identity:
     """Show who the token says that the caller is."""
-    return Identity(call.actor, call.caller.role, call.caller.state, call.caller.project)  # type: ignore[arg-type]
+    return Identity(call.actor, call.caller.role, call.caller.state, call.caller.project)
 
 
 @routes.add("GET", "/v1/tokens", Allowed.AUDITOR)

@@ -7,7 +7,7 @@ import msgspec
 from polystate_coordinator.records import Plan, Run
 from polystate_coordinator.services import claims, conflicts, leases, plans, shares, sweeps
 from polystate_coordinator.services.transactions import Txn
-from polystate_core import leftovers, ownership, slices
+from polystate_core import leftovers, ownership, protocol, slices
 from polystate_core.addresses import AddressSet, parse
 from polystate_core.errors import Invalid
 from polystate_core.ownership import Settlement, Standing
@@ -100,7 +100,7 @@ def start(terms: Terms) -> None:
         tombstones=[str(each) for each in terms.standing.tombstones if settled.scope.overlapping(each)],
         providers=_providers(txn, settled.scope),
         notes=notes,
-        plan=record,
+        plan=protocol.lowered(record, 1),
     )
     run.grant = msgspec.json.encode(grant)
 

@@ -57,4 +57,4 @@ def listing(stack: Stack, asked: JobFilter) -> list[JobRow]:
 
 def _row(job: Job) -> JobRow:
     result = msgspec.json.decode(job.result, type=Sweep) if job.result else None
-    return JobRow(job.id, job.name, job.subject, job.status, job.attempts, job.created_at, job.error, result)  # type: ignore[arg-type]
+    return JobRow(job.id, job.name, job.subject, job.status, job.attempts, job.created_at, job.error, result)

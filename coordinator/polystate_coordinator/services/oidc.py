@@ -117,4 +117,4 @@ def _issue(stack: Stack, binding: Binding, job: logins.CiJob, *, may_apply: bool
     )
     with stack.database.write() as db:
         issued = access.issue(db, asked.name, asked, binding.id)
-    return LoggedIn(issued.token, asked.role, _TOKEN_SECONDS, barred)  # type: ignore[arg-type]
+    return LoggedIn(issued.token, asked.role, _TOKEN_SECONDS, barred)

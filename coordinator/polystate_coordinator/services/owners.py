@@ -1,14 +1,13 @@
 """Listing who owns what, since when, and who uses it."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 from polystate_coordinator.records import Claim, Offer, Project, Share
 from polystate_coordinator.services import shares
 from polystate_coordinator.services.transactions import Txn, reading
 from polystate_coordinator.stack import Stack
 from polystate_core.addresses import parse
-from polystate_core.listings import OwnerFilter, OwnerRow, ProjectRow
+from polystate_core.listings import Freshness, OwnerFilter, OwnerRow, ProjectRow
 
 
 def listing(stack: Stack, state_id: int, asked: OwnerFilter) -> list[OwnerRow]:
@@ -41,7 +40,7 @@ def listing(stack: Stack, state_id: int, asked: OwnerFilter) -> list[OwnerRow]:
         return sorted(rows, key=lambda row: row.address)
 
 
-def _freshness(share: Share) -> Literal["current", "stale", "unpublished"]:
+def _freshness(share: Share) -> Freshness:
     if share.published is None or share.withdrawn:
         return "unpublished"
     return "stale" if share.stale else "current"

@@ -196,7 +196,7 @@ def _state(db: Session, stack: Stack, run: Run, *, with_grant: bool) -> RunState
     usable = with_grant and not run.superseded
     return RunState(
         run.id,
-        run.status,  # type: ignore[arg-type]
+        run.status,
         stack.settings.lease_seconds,
         run.waiting_for,
         superseded=run.superseded or run.status == "unlocked",

@@ -54,7 +54,7 @@ def remove(stack: Stack, actor: str, hook_id: int) -> WebhookRow:
 
 
 def _row(hook: Webhook) -> WebhookRow:
-    return WebhookRow(hook.id, host_of(hook.url), hook.state, hook.format, hook.events, hook.created_at)  # type: ignore[arg-type]
+    return WebhookRow(hook.id, host_of(hook.url), hook.state, hook.format, hook.events, hook.created_at)
 
 
 def deliveries(db: Session, event: Event) -> list[int]:

@@ -1,0 +1,85 @@
+"""The released client works with this coordinator, and this client with the released coordinator."""
+
+import json
+
+import msgspec
+import pytest
+import requests
+
+from polystate_core.listings import ConflictRow, RunRow
+from polystate_core.wire import RunState
+from tests.support import tools
+from tests.support.repos import call, consumer, moved
+
+LISTINGS = ("owners", "projects", "conflicts", "leftovers", "runs", "history", "audit")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("old_side", ["client", "coordinator"])
+def test_a_teams_day_goes_through(old_side, released, served, start_coordinator, make_team):
+    if old_side == "client":
+        team, other_client = make_team(served, client=released), tools.POLYSTATE
+    else:
+        team, other_client = make_team(start_coordinator(program=released)), released
+    platform, proxy = team.platform(), team.consumer("proxy")
+    proxy.apply()
+    old_branch = proxy.clone()
+
+    proxy.write(consumer("edge") + moved("module.proxy", "module.edge"))
+    team.client, own_client = other_client, team.client
+    proxy.plan("-out=saved", "-target=module.edge", code=2)
+    team.client = own_client
+    assert "0 added" in proxy.run("apply", "saved")
+
+    assert "was moved away" in old_branch.apply(code=3)
+    assert "used by proxy" in platform.run("destroy", "-auto-approve", code=3)
+    nexus = team.repo("nexus", call("edge"))
+    assert "belongs to project proxy" in nexus.run("register", code=3)
+    for listing in LISTINGS:
+        assert isinstance(team.admin(listing, "--json").json(), list)
+    proxy.run("release", "module.edge", "--to", "nexus")
+    nexus.run("register")
+    nexus.run("state", "mv", "module.edge", "module.nexus")
+    team.admin("admin", "assign", "module.nexus", "proxy")
+    team.admin("admin", "retire", "nexus")
+
+    assert team.owners() == {"module.base": "platform", "module.nexus": "proxy"}
+    assert list(team.entries()) == [
+        "module.base.terraform_data.network",
+        "module.nexus.terraform_data.server",
+    ]
+
+
+def test_api_keeps_all_that_the_release_described_and_adds_no_word_to_a_reply(
+    released, served, start_coordinator
+):
+    old, new = (
+        requests.get(f"{each.url}/v1/openapi.json").json()
+        for each in (start_coordinator(program=released), served)
+    )
+
+    def words(schema):
+        inner = [*schema.get("anyOf", []), *([schema["items"]] if "items" in schema else [])]
+        return {*schema.get("enum", []), *(word for each in inner for word in words(each))}
+
+    for path, methods in old["paths"].items():
+        assert methods.keys() <= new["paths"][path].keys(), path
+    for name, was in old["components"]["schemas"].items():
+        now, is_request = new["components"]["schemas"][name], was.get("additionalProperties") is False
+        assert was["properties"].keys() <= now["properties"].keys(), name
+        needs, gives = (now, was) if is_request else (was, now)
+        assert {*needs["required"]} <= {*gives["required"]}, name
+        for field, schema in was["properties"].items():
+            before, after = words(schema), words(now["properties"][field])
+            assert before <= after if is_request else before == after, (name, field)
+
+
+def test_client_reads_words_and_fields_that_it_does_not_know(prod):
+    a = prod.project("a")
+    state = a.open(["module.a"]).state
+    prod.project("b").open(["module.b"], mode="plan").finish("refused", trespasses=["module.a.t.n"])
+    replies = {RunState: state, RunRow: prod.get("runs")[0], ConflictRow: prod.get("conflicts")[0]}
+
+    for kind, reply in replies.items():
+        later = json.dumps(reply | {"status": "novel", "kind": "novel", "novelty": [1]})
+        assert msgspec.json.decode(later, type=kind).status == "novel"

@@ -1,0 +1,54 @@
+"""All that the released coordinator stored opens in this one."""
+
+import pytest
+
+from polystate_core.errors import Refused, WrongMoment
+from tests.support import tools
+from tests.support.repos import call, consumer
+from tests.support.simulated import contents_of
+
+LISTINGS = ("owners", "projects", "history", "runs", "conflicts")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stack", ["folder", "production"])
+def test_upgrade_keeps_everything(request, stack, released, start_coordinator, make_team):
+    env = request.getfixturevalue("production_env") if stack == "production" else {}
+    coordinator = start_coordinator(program=released, **env)
+    team = make_team(coordinator, client=released)
+    platform, proxy = team.platform(), team.consumer("proxy")
+    proxy.apply()
+    proxy.write(consumer("proxy", size='"large"')).plan("-out=saved", code=2)
+    a, b, c = (coordinator.project(team.state, name) for name in "abc")
+    a.apply({"module.old": "first", "module.offered": "second"})
+    version = team.listing("history")[0]["version"]
+    spent = [{"source": "module.old", "to": "module.new"}]
+    a.apply({"module.new": "first", "module.offered": "second"}, moved=spent)
+    a.release("module.offered", to="c")
+    kept = b.open(["module.b"])
+    with pytest.raises(WrongMoment):
+        kept.write({"module.b": "kept", "module.stray": "stray"})
+    kept.finish("failed")
+    running = c.open(["module.c"])
+    running.read()
+    before = {name: team.listing(name) for name in LISTINGS}, team.pull()
+
+    coordinator.program = team.client = tools.POLYSTATE
+    coordinator.restart()
+
+    for name, rows in before[0].items():
+        now = team.listing(name)
+        assert [{key: row[key] for key in was} for was, row in zip(rows, now, strict=True)] == rows
+    assert team.pull() == before[1]
+    running.write({"module.c": "third"})
+    running.finish()
+    assert "1 changed" in proxy.run("apply", "saved")
+    assert "used by proxy" in platform.write(call("base", "./base")).run("destroy", "-auto-approve", code=3)
+    with pytest.raises(Refused, match="moved away"):
+        a.open(["module.old"])
+    b.recover(kept.id)
+    c.register(["module.c", "module.offered"])
+    coordinator.admin("POST", f"/v1/states/{team.state}/restore", {"project": "a", "version": version})
+    assert (a.read(), b.read()) == ({"module.old": "first"}, {"module.b": "kept", "module.stray": "stray"})
+    assert contents_of(team.pull())["module.offered"] == "second"
+    assert team.conflicts() == []
