@@ -9,7 +9,9 @@ from polystate.planning import Checked
 from polystate.results import TerraformFailed
 from polystate.session import Session
 from polystate_core.addresses import parse
-from polystate_core.guard import Reading
+from polystate_core.errors import Refused
+from polystate_core.guard import MissedState
+from polystate_core.plans import ParsedPlan
 from polystate_core.shares import export_name
 from polystate_core.wire import Outcome
 
@@ -24,10 +26,13 @@ def apply(session: Session, plan: Checked) -> None:
     try:
         # Outputs computed from other code than was planned would be a change that nobody approved.
         if record.code == session.code_digest():
-            _catch_up(session, plan.reading or session.read_plan(plan.file))
+            _catch_up(session, plan.parsed)
     except TerraformFailed:
         if errored.is_waiting(session.workspace):
             raise
+    except (Refused, MissedState) as problem:
+        # The apply itself is done, so this is no refusal of the command.
+        session.tell(f"The outputs were not brought up to date. {problem.message}")
     stale = [each.address for each in session.grant.exports if each.address not in run.outcome.published]
     if not run.outcome.outputs_current:
         stale.insert(0, "the root outputs")
@@ -50,12 +55,12 @@ def _apply_file(session: Session, file: Path, *, shown: bool) -> None:
         session.require(["apply", *session.common_flags(), *flags, str(file)], shown=shown)
 
 
-def _catch_up(session: Session, applied: Reading) -> None:
+def _catch_up(session: Session, applied: ParsedPlan) -> None:
     """Applies only plans that change no resource and leave no output unknown."""
     run, grant = session.run, session.grant
     given = session.scratch_file("planned.tfvars.json", applied.variables)
 
-    def plan(name: str, *flags: str) -> tuple[Path, Reading]:
+    def plan(name: str, *flags: str) -> tuple[Path, ParsedPlan]:
         file = session.scratch_file(name)
         args = [
             "plan",
@@ -66,7 +71,7 @@ def _catch_up(session: Session, applied: Reading) -> None:
             *flags,
         ]
         session.require(args, shown=False)
-        return file, session.read_plan(file)
+        return file, session.read_new_plan(file)
 
     file, pending = plan("pending", "-refresh=false", *planning.target_flags(session, []))
     if not pending.changes and not grant.needs_targets:

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +22,7 @@ def is_override(path: Path) -> bool:
     return bool(re.fullmatch(r"(.*_)?override\.(tf|tofu)(\.json)?", path.name, re.DOTALL))
 
 
-def _files(folder: Path, *, tofu: bool) -> list[Path]:
+def files(folder: Path, *, tofu: bool) -> list[Path]:
     names = {path.name for path in folder.iterdir() if not path.is_dir() and not generated.is_ours(path)}
     found = []
     for name in sorted(names):
@@ -38,8 +39,12 @@ def _tofu_twin(match: re.Match[str]) -> str:
 @dataclass(frozen=True)
 class Module:
     folder: Path
-    files: list[Path]
+    sources: dict[Path, bytes]  # each file as it was when it was read
     blocks: list[Block]  # those of override files last
+
+    @property
+    def files(self) -> list[Path]:
+        return list(self.sources)
 
     def of_type(self, *kinds: str) -> list[Block]:
         return [block for block in self.blocks if block.type in kinds]
@@ -79,10 +84,27 @@ class Module:
             sorted({block.labels[0].partition("_")[0] for block in users}),
         ]
 
+    def keys_read(self, blocks: Collection[str]) -> Iterator[Address]:
+        """The module instances that these of its blocks refer to by a constant key."""
+        for file, source in self.sources.items():
+            for block, texts in hcl.keys_read(file, source):
+                for text in (
+                    texts if block.type in ("module", "resource") and str(_declared(block)) in blocks else []
+                ):
+                    with suppress(PolystateError):  # a key with a template in it
+                        yield parse(text)
+
+    def _owns(self, manifest: Manifest) -> list[str] | None:
+        if manifest.skips is None:
+            return manifest.owns
+        left_out = {*manifest.uses, *manifest.skips}
+        whole = [address for address in self.declared if address not in left_out]
+        return list(dict.fromkeys([*whole, *(manifest.owns or [])]))
+
     def checkout(self, manifest: Manifest) -> Checkout:
         return Checkout(
             declared=self.declared,
-            owns=manifest.owns,
+            owns=self._owns(manifest),
             uses=manifest.uses,
             shares=manifest.shares,
             moved=[Move(_end(block, "from"), _end(block, "to")) for block in self.of_type("moved")],
@@ -92,13 +114,23 @@ class Module:
 
 
 def read(folder: Path, *, tofu: bool) -> Module:
-    files = sorted(_files(folder, tofu=tofu), key=is_override)
-    return Module(folder, files, [block for file in files for block in hcl.read(file)])
+    sources = {file: hcl.load(file) for file in sorted(files(folder, tofu=tofu), key=is_override)}
+    return Module(folder, sources, [block for each in sources.items() for block in hcl.read(*each)])
+
+
+def configured(module: Module, children: Mapping[str, Module], path: tuple[str, ...] = ()) -> Iterator[str]:
+    """Every module and resource in the code, without keys. `children` are by path, as in `a.b`."""
+    prefix = "".join(f"module.{name}." for name in path)
+    yield from (prefix + address for address in module.declared)
+    yield from (prefix + ".".join((each.type, *each.labels)) for each in module.of_type("data", "ephemeral"))
+    for call in module.calls.values():
+        if child := children.get(".".join(inner := (*path, *call.labels))):
+            yield from configured(child, children, inner)
 
 
 def digest(modules: Iterable[Module]) -> str:
     # Line ends differ between checkouts of one commit.
-    texts = (file.read_bytes().replace(b"\r", b"") for module in modules for file in module.files)
+    texts = (text.replace(b"\r", b"") for module in modules for text in module.sources.values())
     return hashlib.sha256(b"\0".join(texts)).hexdigest()
 
 

@@ -13,7 +13,7 @@ from polystate_core.wire import checked_name
 
 
 def write(folder: Path, state: str | None, project: str | None) -> Manifest:
-    """What other projects own goes under `uses`, or is left out of `owns`."""
+    """What other projects own goes under `uses`, or under `skips`. A block that is added later is claimed."""
     root = code.read(folder, tofu=Terraform.find(folder).is_tofu)
     if not root.files:
         raise Invalid(
@@ -34,10 +34,8 @@ def write(folder: Path, state: str | None, project: str | None) -> Manifest:
     theirs = AddressSet.parse(row.address for row in claims if row.project != project)
     declared = list(map(parse, root.declared))
     uses = [each for each in declared if each.is_root_call and theirs.covers(each)]
-    rest = [each for each in declared if each not in uses]
-    owns = [
-        part for each in rest for part in (mine.overlapping(each) if theirs.overlapping(each) else [each])
-    ]
-    made = Manifest(state, project, list(map(str, uses)), None if owns == rest else list(map(str, owns)))
+    skips = [each for each in declared if each not in uses and theirs.overlapping(each)]
+    owns = [str(part) for each in skips for part in mine.overlapping(each)]
+    made = Manifest(state, project, list(map(str, uses)), owns or None, skips=list(map(str, skips)) or None)
     manifest.write(folder, made)
     return made

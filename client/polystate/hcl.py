@@ -19,6 +19,7 @@ _MOST_BYTES = 64 * 2**20
 # What a run needs of a block's insides ends at terraform.required_providers.NAME.source.
 _LABELS = {"resource": 2, "data": 2, "ephemeral": 2, "action": 2, "module": 1, "provider": 1, "variable": 1}
 _OPENED = ("module", "provider", "variable", "moved", "removed", "import", "terraform", "required_providers")
+_INSTANCE = re.compile(rb'module\s*\.\s*([\w\x80-\xff-]+)\s*(?:\[\s*(\d+|"(?:[^"\\\n]|\\.)*")\s*\]|\.(\d+))')
 _NOTHING_CHANGED = "Nothing was changed. `terraform validate` says more."
 
 
@@ -40,11 +41,15 @@ class Block:
         return self.attributes[name].text if name in self.attributes else ""
 
 
-def read(path: Path) -> list[Block]:
-    """All of the file's top-level blocks, or an error: a missed block would look like a leftover."""
+def load(path: Path) -> bytes:
     if path.stat().st_size > _MOST_BYTES:
         raise Invalid(f"{path} is larger than the limit of 64 MB.", "Split it into several files.")
-    source = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    return path.read_bytes()
+
+
+def read(path: Path, source: bytes | None = None) -> list[Block]:
+    """All of the file's top-level blocks, or an error: a missed block would look like a leftover."""
+    source = (load(path) if source is None else source).removeprefix(codecs.BOM_UTF8)
     if b"\0" in source[:100]:
         raise Invalid(f"{path}:1: the file is not UTF-8 text.", "Save it as UTF-8.")
     blocks = _from_json(path, source) if path.suffix == ".json" else _Native(path, source).blocks()
@@ -56,11 +61,42 @@ def read(path: Path) -> list[Block]:
     return blocks
 
 
+def keys_read(path: Path, source: bytes) -> list[tuple[Block, list[str]]]:
+    """Each top-level block, with the module instances that it names by a constant key, as in `module.a["b"]`."""
+    source = source.removeprefix(codecs.BOM_UTF8)
+    if path.suffix != ".json":
+        return _Native(path, source).keys_read()
+    return [
+        (Block(kind, labels, f"{path}"), [_instance(each) for each in _json_keys(body)])
+        for kind, value in _members(json.loads(source, object_pairs_hook=_Pairs))
+        for labels, body in _labelled(kind, (), value)
+    ]
+
+
+def _instance(found: re.Match[bytes]) -> str:
+    return (b"module.%s[%s]" % (found[1], found[2] or found[3])).decode(errors="replace")
+
+
 class _Native:
     def __init__(self, path: Path, source: bytes) -> None:
         self._path, self._source = path, source
 
     def blocks(self) -> list[Block]:
+        return [self._block(item, depth=0) for item in self._top_level()]
+
+    def keys_read(self) -> list[tuple[Block, list[str]]]:
+        return [(self._block(item, depth=0), list(self._keys(item))) for item in self._top_level()]
+
+    def _keys(self, block: Node) -> Iterator[str]:
+        waiting = [block]
+        while waiting:
+            node = waiting.pop()
+            if node.type == "variable_expr" and (found := _INSTANCE.match(self._source, node.start_byte)):
+                yield _instance(found)
+            elif node.type != "attribute" or self._text(_parts(node)[0]) != "depends_on":
+                waiting += node.named_children
+
+    def _top_level(self) -> list[Node]:
         if b"\r" in self._source and b"\n" not in self._source:
             raise Invalid(f"{self._path}:1: lines end in a bare carriage return.", "Save it with LF or CRLF.")
         root = Parser(_LANGUAGE).parse(self._source).root_node
@@ -71,7 +107,7 @@ class _Native:
         items = [item for part in _parts(root) for item in (_parts(part) if part.type == "body" else [part])]
         for stray in (item for item in items if item.type != "block"):
             raise Invalid(f"{self._place(stray)}: only blocks may stand at the top level.", _NOTHING_CHANGED)
-        return [self._block(item, depth=0) for item in items]
+        return items
 
     def _place(self, node: Node) -> str:
         return f"{self._path}:{node.start_point[0] + 1}"
@@ -141,7 +177,7 @@ class _Pairs(list[tuple[str, Any]]):
 def _from_json(path: Path, source: bytes) -> list[Block]:
     try:
         top = json.loads(source, object_pairs_hook=_Pairs, parse_int=str, parse_float=str)
-        return [block for kind, value in _members(top) for block in _json_blocks(kind, (), value, f"{path}")]
+        return [block for kind, value in _members(top) for block in _json_blocks(kind, value, f"{path}")]
     except json.JSONDecodeError as problem:
         raise Invalid(
             f"{path}:{problem.lineno}: this is not valid JSON: {problem.msg}.", _NOTHING_CHANGED
@@ -164,16 +200,30 @@ def _members(value: Any) -> list[tuple[str, Any]]:
     return [(name, inner) for body in _bodies(value) for name, inner in body if name != "//"]
 
 
-def _json_blocks(kind: str, labels: tuple[str, ...], value: Any, place: str) -> Iterator[Block]:
+def _labelled(kind: str, labels: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], _Pairs]]:
     if len(labels) < _LABELS.get(kind, 0):
         for label, inner in _members(value):
-            yield from _json_blocks(kind, (*labels, label), inner, place)
-        return
-    for body in _bodies(value):
+            yield from _labelled(kind, (*labels, label), inner)
+    else:
+        yield from ((labels, body) for body in _bodies(value))
+
+
+def _json_keys(value: Any) -> Iterator[re.Match[bytes]]:
+    if isinstance(value, _Pairs):
+        value = [inner for name, inner in _members(value) if name != "depends_on"]
+    if isinstance(value, list):
+        for inner in value:
+            yield from _json_keys(inner)
+    elif isinstance(value, str) and (template := re.search(r"(?<![$%])[$%]\{", value)):
+        yield from _INSTANCE.finditer(value[template.end() :].encode(errors="replace"))
+
+
+def _json_blocks(kind: str, value: Any, place: str) -> Iterator[Block]:
+    for labels, body in _labelled(kind, (), value):
         block = Block(kind, labels, place)
         for name, inner in _members(body) if kind in _OPENED else []:
             if kind == "terraform" and name in ("required_providers", "encryption"):
-                block.blocks.extend(_json_blocks(name, (), inner, place))
+                block.blocks.extend(_json_blocks(name, inner, place))
             else:
                 members = {key: Value(str(each)) for key, each in inner} if isinstance(inner, _Pairs) else {}
                 block.attributes[name] = Value(

@@ -24,6 +24,7 @@ class Manifest(Struct, frozen=True):
     uses: list[str] = []
     owns: list[str] | None = None
     shares: dict[str, list[str]] = {}
+    skips: list[str] | None = None  # with it, `owns` adds to the declared blocks instead of replacing them
 
 
 def path(folder: Path) -> Path:
@@ -77,6 +78,7 @@ def _checked(fields: dict[str, Any]) -> Manifest:
             ]
             for address, to in given.shares.items()
         },
+        None if given.skips is None else _addresses(given.skips, _root_block),
     )
 
 
@@ -92,12 +94,23 @@ def _root_call(text: str) -> Address:
     return parse(text)
 
 
+def _root_block(text: str) -> Address:
+    address = parse_claim(text)
+    if str(address) != address.root:
+        raise Invalid(
+            f"{address} cannot be under `skips`: only a whole block of the root module can.",
+            f"Skip {address.root}, and list this project's parts of it under `owns`.",
+        )
+    return address
+
+
 def write(folder: Path, manifest: Manifest) -> None:
     """Never over an existing file."""
     values = {
         "state": manifest.state,
         "project": manifest.project,
         "uses": manifest.uses or None,
+        "skips": manifest.skips,
         "owns": manifest.owns,
     }
     lines = (

@@ -2,13 +2,14 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from polystate import diagnosis
 from polystate.session import Session
 from polystate_core import blocks, guard, statefile
 from polystate_core.addresses import Address, AddressSet, parse
-from polystate_core.guard import Reading
+from polystate_core.plans import ParsedPlan
 from polystate_core.wire import PlanRecord
 
 
@@ -16,8 +17,9 @@ from polystate_core.wire import PlanRecord
 class Checked:
     file: Path
     record: PlanRecord
-    reading: Reading | None  # None where the verdict was settled without reading the plan
+    parsed: ParsedPlan
     affected: list[str]
+    skipped: list[str]
 
 
 def digest(content: bytes) -> str:
@@ -46,7 +48,25 @@ def target_flags(session: Session, asked: list[Address]) -> list[str]:
     return [f"-target={address}" for address in dict.fromkeys(targets)]
 
 
-def plan(session: Session, *, wants_changes: bool) -> Checked:
+def _name_skipped(session: Session) -> list[str]:
+    skipped = guard.skipped(session.checkout, session.grant)
+    for address in skipped:
+        session.tell(
+            f"{address} is skipped: this checkout declares it, but the manifest leaves it out, and no other "
+            "project owns it. To apply it, add it to `owns` in polystate.toml, or take it out of `skips`."
+        )
+    return skipped
+
+
+def saved(session: Session, record: PlanRecord, content: bytes) -> Checked:
+    """It is checked again, because the client that made it may have been one that did not read every plan."""
+    file = session.scratch_file("tfplan", content)
+    parsed = session.read_plan(file)
+    guard.check_scope(parsed, session.grant)
+    return Checked(file, record, parsed, [], _name_skipped(session))
+
+
+def plan(session: Session) -> Checked:
     options, grant, file = session.options, session.grant, session.scratch_file("tfplan")
     checkout = session.checkout
     if not (options.destroy or checkout.imports):
@@ -63,34 +83,30 @@ def plan(session: Session, *, wants_changes: bool) -> Checked:
     args += [*(flag for flag, on in modes.items() if on), *options.plan_flags, *narrowing]
     done = session.require([*args, *(f"-replace={each}" for each in replacements)], shown=True, good=(0, 2))
 
-    # A project that owns all that it declares can reach nothing else, and an empty plan reaches nothing at all.
-    may_reach = (
-        grant.needs_targets or grant.exports or grant.tombstones or checkout.removed or checkout.imports
-    )
-    is_read = targets or replacements or (done.code == 2 and (may_reach or wants_changes))
-    reading = session.read_plan(file) if is_read else None
-    destroyed, affected = [], []
-    if reading:
-        guard.check_scope(reading, grant)
-        guard.check_targets(reading, targets, replacements)
-        destroyed = guard.destroyed_shares(reading, grant, destroy=options.destroy)
-        if not options.allow_dependents:
-            guard.check_dependents(destroyed)
-        for export in guard.changed_shares(reading, grant):
-            if export.dependents:
-                affected += export.dependents
-                session.tell(
-                    f"This changes {export.address}, which is used by {', '.join(export.dependents)}."
-                )
+    parsed = session.read_new_plan(file)
+    guard.check_scope(parsed, grant)
+    # The exit code can only add to this: wrappers, such as GitHub's, turn 2 into 0.
+    has_changes = parsed.has_changes(refresh_only=options.refresh_only) or done.code == 2
+    if has_changes:
+        guard.check_siblings(grant, session.root.keys_read)
+    guard.check_targets(parsed, targets, replacements, cache(session.configured))
+    destroyed = guard.destroyed_shares(parsed, grant, destroy=options.destroy)
+    if not options.allow_dependents:
+        guard.check_dependents(destroyed)
+    affected = []
+    for export in guard.changed_shares(parsed, grant):
+        if export.dependents:
+            affected += export.dependents
+            session.tell(f"This changes {export.address}, which is used by {', '.join(export.dependents)}.")
     narrowed = bool(narrowing) or options.refresh_only
     record = PlanRecord(
         digest(file.read_bytes()),
-        has_changes=done.code == 2,
+        has_changes=has_changes,
         narrowed=narrowed,
-        forgets=[str(c.address) for c in (reading.changes if reading else []) if c.action == "forget"],
+        forgets=[str(c.address) for c in parsed.changes if c.action == "forget"],
         destroys_shares=[export.address for export in destroyed],
         allow_dependents=options.allow_dependents,
         destroy=options.destroy,
         code=session.code_digest() if narrowed else "",
     )
-    return Checked(file, record, reading, sorted(set(affected)))
+    return Checked(file, record, parsed, sorted(set(affected)), _name_skipped(session))

@@ -8,14 +8,25 @@ from typing import Any, Literal, Self, Unpack
 
 import msgspec
 
-from polystate import applying, code, diagnosis, errored, manifest, origin, planning, slice_copy, streams
+from polystate import (
+    applying,
+    code,
+    diagnosis,
+    errored,
+    manifest,
+    origin,
+    planning,
+    slice_copy,
+    snapshot,
+    streams,
+)
 from polystate.coordinator import Coordinator, project_path, run_id
 from polystate.manifest import Manifest
 from polystate.options import Keywords, Options, StrPath
-from polystate.planning import Checked
 from polystate.results import Applied, Plan
 from polystate.run import Run
 from polystate.session import Session
+from polystate.snapshot import Snapshot
 from polystate.terraform import Terraform
 from polystate.workspace import Workspace
 from polystate_core import statefile
@@ -52,12 +63,12 @@ class Project:
         changes: bool = True,
         **keywords: Unpack[Keywords],
     ) -> Plan:
-        """Without `changes`, the plan is read only where the guard needs it, which is faster."""
+        """Without `changes`, the result's `changes` is None. The plan is read and checked all the same."""
         options = dataclasses.replace(options or Options(), **keywords)
         if out and not Path(out).absolute().parent.is_dir():
             raise Invalid(f"The plan cannot be saved as {out}: there is no such folder.")
         with self._session("plan", "plan", options) as session:
-            checked = planning.plan(session, wants_changes=changes)
+            checked = planning.plan(session)
             session.run.record(checked.record)
             content = checked.file.read_bytes()
         plan = Plan(
@@ -65,13 +76,14 @@ class Project:
             self.manifest.project,
             session.run.id,
             has_changes=checked.record.has_changes,
-            changes=checked.reading.changes if checked.reading else [] if changes else None,
-            changed_outputs=checked.reading.changed_root_outputs if checked.reading else [],
+            changes=checked.parsed.changes if changes else None,
+            changed_outputs=checked.parsed.changed_root_outputs,
             preserved=session.grant.preserved,
             affected=checked.affected,
             notes=self._notes,
             text="".join(session.printed),
             content=content,
+            skipped=checked.skipped,
         )
         if out:
             plan.save(Path(out))
@@ -82,7 +94,6 @@ class Project:
     ) -> Applied:
         """Apply a plan or a plan file. With neither, plan and apply in one run, asking nobody."""
         options = dataclasses.replace(options or Options(), **keywords)
-        errored.require_none(self._workspace)
         if plan is not None and options.shapes_a_plan:
             raise Invalid(
                 "A saved plan is applied as it is.",
@@ -95,10 +106,10 @@ class Project:
         with self._session(
             "apply", "destroy" if options.destroy else "apply", options, plan=saved
         ) as session:
-            if session.grant.plan:
-                checked = Checked(session.scratch_file("tfplan", content), session.grant.plan, None, [])
+            if session.grant.plan and content is not None:
+                checked = planning.saved(session, session.grant.plan, content)
             else:
-                checked = planning.plan(session, wants_changes=False)
+                checked = planning.plan(session)
                 if checked.record.forgets or checked.record.destroys_shares:
                     session.run.record(checked.record)
             applying.apply(session, checked)
@@ -124,9 +135,9 @@ class Project:
         self, address: str, object_id: str, options: Options | None = None, **keywords: Unpack[Keywords]
     ) -> None:
         options = dataclasses.replace(options or Options(), **keywords)
-        errored.require_none(self._workspace)
         with self._session("apply", "import", options, takes=[str(parse(address))]) as session:
             flags = [*session.common_flags(), *session.variable_flags()]
+            session.snapshot.check_folder()  # again, since `init` may have run, and no plan will tell
             with errored.watching(session):
                 session.require(["import", *flags, "--", address, object_id], shown=True)
 
@@ -225,13 +236,23 @@ class Project:
     @contextmanager
     def _session(self, mode: Mode, command: str, options: Options, **asked: Any) -> Iterator[Session]:
         terraform, workspace = self._terraform(), self._workspace
+        described = snapshot.manifest_text(self.folder)  # before any wait
         with terraform.interrupts.caught(), workspace.held(options.lock_timeout, self._tell):
+            errored.clear_stale_marker(workspace)
+            if mode == "apply":
+                errored.require_none(workspace)
             root = code.read(self.folder, tofu=terraform.is_tofu)
             workspace.check(root)
             diagnosis.check_variables(root, options.variables)
             checkout = root.checkout(self.manifest)
             with self._run(mode, command, options, checkout=checkout, **asked) as run:
-                session = Session(terraform, workspace, root, checkout, run, options, self._tell, self._echo)
+                opened = Snapshot(root, described, terraform.is_tofu)
+                opened.check_folder()  # the wait for a lock can be long
+                if mode == "apply":
+                    errored.require_none(workspace, run.grant.lineage)
+                session = Session(
+                    terraform, workspace, opened, checkout, run, options, self._tell, self._echo
+                )
                 session.prepare(always_init=command == "init")
                 yield session
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from polystate_core.errors import PolystateError
-from polystate_core.guard import Change
+from polystate_core.plans import Change
 
 
 class TerraformFailed(PolystateError):
@@ -26,6 +26,7 @@ class Plan:
     notes: list[str]
     text: str = field(repr=False)  # what Terraform printed
     content: bytes = field(repr=False)  # the plan file, which holds secrets
+    skipped: list[str] = field(default_factory=list)  # declared, left out by the manifest, and nobody else's
 
     def save(self, path: str | Path) -> None:
         Path(path).touch(mode=0o600)

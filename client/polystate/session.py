@@ -13,11 +13,12 @@ from polystate.code import Module
 from polystate.options import Options
 from polystate.results import TerraformFailed
 from polystate.run import Run
+from polystate.snapshot import Snapshot
 from polystate.terraform import Completed, Terraform
 from polystate.workspace import DATA_DIR, Workspace
-from polystate_core import guard
-from polystate_core.guard import Reading
+from polystate_core import guard, planfile, planjson
 from polystate_core.ownership import shell_word
+from polystate_core.plans import ParsedPlan
 from polystate_core.wire import Checkout, Grant
 
 
@@ -25,7 +26,7 @@ from polystate_core.wire import Checkout, Grant
 class Session:
     terraform: Terraform
     workspace: Workspace
-    root: Module
+    snapshot: Snapshot
     checkout: Checkout
     run: Run
     options: Options
@@ -37,6 +38,10 @@ class Session:
     @property
     def grant(self) -> Grant:
         return self.run.grant
+
+    @property
+    def root(self) -> Module:
+        return self.snapshot.root
 
     def prepare(self, *, always_init: bool = False) -> None:
         terraform, workspace, root, grant = self.terraform, self.workspace, self.root, self.grant
@@ -106,6 +111,10 @@ class Session:
         )
         return code.digest([self.root, *called])
 
+    def configured(self) -> list[str]:
+        children = self.workspace.modules(tofu=self.terraform.is_tofu, downloaded=True)
+        return list(code.configured(self.root, children))
+
     def scratch_file(self, name: str, content: bytes | None = None) -> Path:
         path = self.workspace.scratch.absolute() / name
         if content is not None:
@@ -125,5 +134,26 @@ class Session:
         parallelism = [] if options.parallelism is None else [f"-parallelism={options.parallelism}"]
         return [f"-input={str(options.may_prompt).lower()}", *parallelism, *options.display_flags]
 
-    def read_plan(self, file: Path) -> Reading:
-        return guard.read(self.require(["show", "-json", "-no-color", str(file)], shown=False).stdout)
+    def read_plan(self, file: Path) -> ParsedPlan:
+        """Refuses a plan that cannot be read, or was not made from this run's slice."""
+        content = file.read_bytes()
+        plan = planfile.read(content, tofu=self.terraform.is_tofu)
+        if plan is None:
+            shown = self.attempt(["show", "-json", "-no-color", str(file)], shown=False)
+            if shown.code:
+                said = shown.stderr.decode(errors="replace").strip()
+                raise planjson.Unreadable(f"{self.terraform.name}'s show failed.\n{said}".rstrip())
+            plan = planfile.with_sources(planjson.read(shown.stdout), content)
+        guard.check_state(plan, self.grant)
+        return plan
+
+    def read_new_plan(self, file: Path) -> ParsedPlan:
+        """One that this run has made, and so must be of the code that the run was opened for."""
+        plan = self.read_plan(file)
+        if plan.root_files is None:
+            flags = (flag.partition("=") for flag in self.options.plan_flags)
+            written = [self.root.folder / path for name, _, path in flags if name == "-generate-config-out"]
+            self.snapshot.check_folder(ignoring=written)
+        else:
+            self.snapshot.check(plan.root_files)
+        return plan

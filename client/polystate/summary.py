@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from polystate.results import Plan
-from polystate_core.guard import Change
+from polystate_core.plans import Change
 
 _MOST_ROWS = 200  # GitHub refuses a comment of more than 65,536 characters
 
@@ -16,9 +16,15 @@ def markdown(plan: Plan) -> str:
         f"{number} to {action}" for action, number in Counter(c.action for c in changes).items()
     )
     verdict = counts or ("No resource changes" if plan.has_changes else "No changes")
+    if plan.skipped:
+        blocks = "block was" if len(plan.skipped) == 1 else "blocks were"
+        verdict += f", but {len(plan.skipped)} declared {blocks} skipped"
     parts = [f"### Plan for {_code(plan.project)} in state {_code(plan.state)}", f"**{verdict}.**"]
     sections = {
         "Changes": [_change(each) for each in changes],
+        "Skipped: declared here, but left out by `owns` or `skips` in the manifest, and no other project's": list(
+            map(_code, plan.skipped)
+        ),
         "Outputs that change": list(map(_code, plan.changed_outputs)),
         "Preserved: owned by this project, but not declared here": list(map(_code, plan.preserved)),
         "Affected projects: they use a share that changes, and should plan again": list(

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from polystate_core import guard
+from polystate_core import guard, planjson
 from polystate_core.errors import Refused
 from polystate_core.wire import Claim, Grant
 
@@ -13,7 +13,7 @@ MINE, THEIRS = "module.mine.t.n", "module.theirs.t.n"
 
 
 def check(**document):
-    plan = guard.read(json.dumps({"format_version": "1.2", **document}).encode())
+    plan = planjson.read(json.dumps({"format_version": "1.2", **document}).encode())
     guard.check_scope(plan, GRANT)
     return plan
 
@@ -55,4 +55,4 @@ def test_reads_and_no_ops_outside_the_scope_pass():
 )
 def test_unreadable_plan_is_refused(data):
     with pytest.raises(Refused, match="could not be read"):
-        guard.read(data)
+        planjson.read(data)

@@ -25,7 +25,10 @@ def init(flags: Flags) -> None:
     if not manifest.path(Path()).exists():
         made = first_manifest.write(Path(), state, project)
         uses = f" It uses {', '.join(made.uses)}." if made.uses else ""
-        streams.tell(f"Wrote {manifest.path(Path())} for project {made.project} in state {made.state}.{uses}")
+        skips = f" It skips {', '.join(made.skips)}, where other projects have claims." if made.skips else ""
+        streams.tell(
+            f"Wrote {manifest.path(Path())} for project {made.project} in state {made.state}.{uses}{skips}"
+        )
     loaded = here()
     if state not in (None, loaded.manifest.state) or project not in (None, loaded.manifest.project):
         raise Invalid(
@@ -38,7 +41,7 @@ def init(flags: Flags) -> None:
 def plan(flags: Flags) -> int:
     """Show what applying this project would change."""
     out, report = flags.last("out"), flags.last("summary")
-    made = here().plan(flags.options(), out=out, changes=bool(report))
+    made = here().plan(flags.options(), out=out)
     if report:
         Path(report).write_text(summary.markdown(made), encoding="utf-8")
     if out:
@@ -72,7 +75,7 @@ def _plan_and_apply(flags: Flags, options: Options) -> None:
             "Nothing was changed.\nAdd -auto-approve, or apply a saved plan.",
         )
     # Two runs, so that no lock is held while the prompt waits.
-    made = project.plan(options, changes=False)
+    made = project.plan(options)
     if made.has_changes:
         question = f"\n{'Destroy' if options.destroy else 'Apply'} this? Only 'yes' goes ahead"
         if click.prompt(question, default="", show_default=False, err=True).strip() != "yes":
