@@ -13,7 +13,7 @@ from polystate.hcl import Block
 from polystate.manifest import Manifest
 from polystate_core.addresses import Address, Step, is_name, parse
 from polystate_core.errors import Invalid, PolystateError
-from polystate_core.wire import Checkout, Move
+from polystate_core.wire import Checkout, Contents, Move
 
 _FILE = re.compile(r"(?!\.)(?P<stem>.*)\.(?P<tool>tf|tofu)(?P<json>\.json)?", re.DOTALL)
 
@@ -94,6 +94,14 @@ class Module:
                     with suppress(PolystateError):  # a key with a template in it
                         yield parse(text)
 
+    @property
+    def moved(self) -> list[Move]:
+        return [Move(_end(block, "from"), _end(block, "to")) for block in self.of_type("moved")]
+
+    @property
+    def removed(self) -> list[str]:
+        return [_end(block, "from") for block in self.of_type("removed")]
+
     def _owns(self, manifest: Manifest) -> list[str] | None:
         if manifest.skips is None:
             return manifest.owns
@@ -107,8 +115,8 @@ class Module:
             owns=self._owns(manifest),
             uses=manifest.uses,
             shares=manifest.shares,
-            moved=[Move(_end(block, "from"), _end(block, "to")) for block in self.of_type("moved")],
-            removed=[_end(block, "from") for block in self.of_type("removed")],
+            moved=self.moved,
+            removed=self.removed,
             imports=[_end(block, "to") for block in self.of_type("import")],
         )
 
@@ -126,6 +134,32 @@ def configured(module: Module, children: Mapping[str, Module], path: tuple[str, 
     for call in module.calls.values():
         if child := children.get(".".join(inner := (*path, *call.labels))):
             yield from configured(child, children, inner)
+
+
+def contents(root: Module, installed: Mapping[str, Module], *, tofu: bool) -> list[Contents]:
+    """What the root's calls declare, as far as all their code is at hand. It needs no `init` for local modules."""
+    known: dict[Path, list[str] | None] = {}
+
+    def inside(parent: Module, call: Block, path: tuple[str, ...]) -> list[str] | None:
+        source, downloaded = call.text("source"), installed.get(".".join(path))
+        place = parent.folder / source if source.startswith(".") else downloaded and downloaded.folder
+        if place and (folder := place.resolve()) not in known:
+            known[folder] = None  # until it has been read whole, which also ends a cycle
+            with suppress(OSError, Invalid):
+                module = read(folder, tofu=tofu)
+                below = {at: inside(module, each, (*path, *each.labels)) for at, each in module.calls.items()}
+                if None not in below.values():
+                    known[folder] = [
+                        *module.declared,
+                        *(f"{at}.{a}" for at in below for a in below[at] or []),
+                    ]
+        return known[folder] if place else None
+
+    calls: dict[tuple[str, ...], list[str]] = {}
+    for address, call in root.calls.items():
+        if (found := inside(root, call, call.labels)) is not None:
+            calls.setdefault(tuple(found), []).append(address)
+    return [Contents(same, list(found)) for found, same in calls.items()]
 
 
 def digest(modules: Iterable[Module]) -> str:

@@ -12,10 +12,10 @@ import msgspec
 from polystate import ci_identity
 from polystate.transport import Exchange, Transport
 from polystate_core import listings as rows
-from polystate_core import protocol
 from polystate_core.errors import Invalid, Refused, Unauthenticated
 from polystate_core.findings import Report
 from polystate_core.logins import BindingRow, LoggedIn, Login, NewBinding
+from polystate_core.protocol import lowered
 from polystate_core.webhooks import IssuedWebhook, NewWebhook, WebhookRow
 from polystate_core.wire import Changes, checked_name
 
@@ -71,6 +71,11 @@ class Coordinator:
     @property
     def url(self) -> str:
         return self._transport.url
+
+    @property
+    def protocol(self) -> int:
+        """As of its last answer."""
+        return self._transport.protocol
 
     def close(self) -> None:
         self._transport.close()
@@ -142,7 +147,7 @@ class Coordinator:
         try:
             return self._transport.send(replace(exchange, content=_encoded(body)))
         except Invalid:
-            if (simpler := protocol.lowered(body, self._transport.protocol)) == body:
+            if (simpler := lowered(body, self.protocol)) == body:
                 raise
         return self._transport.send(replace(exchange, content=_encoded(simpler)))
 

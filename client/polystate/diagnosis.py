@@ -55,7 +55,7 @@ def earlier_state(grant: Grant, root: Module) -> list[str]:
             raise Invalid(
                 f"terraform.tfstate in this folder holds {entry.address}, and the shared state does not. "
                 "An apply would create it again.",
-                f"{NOTHING_CHANGED}\nTo bring those objects in, run: polystate state push -force terraform.tfstate\n"
+                f"{NOTHING_CHANGED}\nTo bring those objects in, run: polystate state push -merge terraform.tfstate\n"
                 "If they are gone, move the file away.",
             )
     return [

@@ -22,6 +22,7 @@ class Keywords(TypedDict, total=False):
     parallelism: int | None
     lock_timeout: float
     allow_dependents: bool
+    allow_duplicates: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,7 @@ class Options:
     parallelism: int | None = None
     lock_timeout: float = 600  # seconds
     allow_dependents: bool = False
+    allow_duplicates: bool = False
 
     # Flags that the command line has checked, in the order that they were given.
     variable_flags: Sequence[str] = ()

@@ -1,6 +1,7 @@
 """Planning to a file, and having the guard pass it."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,7 @@ from polystate import diagnosis
 from polystate.session import Session
 from polystate_core import blocks, guard, statefile
 from polystate_core.addresses import Address, AddressSet, parse
+from polystate_core.objects import id_digest
 from polystate_core.plans import ParsedPlan
 from polystate_core.wire import PlanRecord
 
@@ -24,6 +26,10 @@ class Checked:
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def import_digests(ids: Mapping[Address, str]) -> dict[str, str]:
+    return {str(address): id_digest(address.steps[-1].type, given) for address, given in ids.items() if given}
 
 
 def target_flags(session: Session, asked: list[Address]) -> list[str]:
@@ -103,10 +109,14 @@ def plan(session: Session) -> Checked:
         digest(file.read_bytes()),
         has_changes=has_changes,
         narrowed=narrowed,
-        forgets=[str(c.address) for c in parsed.changes if c.action == "forget"],
+        forgets=[str(c.address) for c in parsed.forgotten],
         destroys_shares=[export.address for export in destroyed],
         allow_dependents=options.allow_dependents,
         destroy=options.destroy,
         code=session.code_digest() if narrowed else "",
+        allow_duplicates=options.allow_duplicates,
+        moves={str(c.moved_from): str(c.address) for c in parsed.changes if c.moved_from},
+        imports=import_digests(parsed.imports),
+        deletes=[str(c.address) for c in parsed.changes if parsed.imports and c.action == "delete"],
     )
     return Checked(file, record, parsed, sorted(set(affected)), _name_skipped(session))

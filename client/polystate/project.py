@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack
 
@@ -14,6 +14,7 @@ from polystate import (
     diagnosis,
     errored,
     manifest,
+    nested,
     origin,
     planning,
     slice_copy,
@@ -29,10 +30,21 @@ from polystate.session import Session
 from polystate.snapshot import Snapshot
 from polystate.terraform import Terraform
 from polystate.workspace import Workspace
-from polystate_core import statefile
+from polystate_core import protocol, statefile
 from polystate_core.addresses import parse, parse_claim
-from polystate_core.errors import Invalid
-from polystate_core.wire import Changes, Mode, Recovery, Registration, Release, checked_name
+from polystate_core.errors import Invalid, NotFound
+from polystate_core.wire import (
+    Changes,
+    Checkout,
+    Mode,
+    Outcome,
+    PlanRecord,
+    Recovery,
+    RecoveryPreview,
+    Registration,
+    Release,
+    checked_name,
+)
 
 
 class Project:
@@ -110,8 +122,7 @@ class Project:
                 checked = planning.saved(session, session.grant.plan, content)
             else:
                 checked = planning.plan(session)
-                if checked.record.forgets or checked.record.destroys_shares:
-                    session.run.record(checked.record)
+                session.run.record(checked.record)
             applying.apply(session, checked)
         outcome, text = session.run.outcome, "".join(session.printed)
         return Applied(
@@ -138,6 +149,8 @@ class Project:
         with self._session("apply", "import", options, takes=[str(parse(address))]) as session:
             flags = [*session.common_flags(), *session.variable_flags()]
             session.snapshot.check_folder()  # again, since `init` may have run, and no plan will tell
+            imports = planning.import_digests({parse(address): object_id})
+            session.run.record(PlanRecord(planning.digest(b""), imports=imports))
             with errored.watching(session):
                 session.require(["import", *flags, "--", address, object_id], shown=True)
 
@@ -167,28 +180,63 @@ class Project:
 
         `options.targets` are the addresses that it reads or empties, and `takes` those that it fills.
         """
-        terraform, command = self._terraform(), " ".join(args[:2]) if args[0] == "state" else args[0]
-        asked = {"takes": [str(parse(each)) for each in takes], "allow_dependents": options.allow_dependents}
+        command = " ".join(args[:2]) if args[0] == "state" else args[0]
+        with self._on_copy(command, options, writes, takes) as (run, terraform):
+            return slice_copy.work_on(run, terraform, args, echo=self._echo, upload=writes)
+
+    def push(
+        self, data: bytes, options: Options | None = None, *, force: bool = False, merge: bool = False
+    ) -> None:
+        """Make a state file the project's part, or with `merge` add its objects to that part."""
+        if force and merge:
+            raise Invalid("-force replaces the project's part and -merge adds to it. Give one of the two.")
+        file = statefile.parse(data)
+        takes = [str(entry.address) for entry in file.entries().values() if entry.is_live]
+        with self._on_copy("state push", options or Options(), True, takes) as (run, terraform):
+            slice_copy.push(run, terraform, file, force=force, merge=merge, echo=self._echo)
+
+    @contextmanager
+    def _on_copy(
+        self, command: str, options: Options, writes: bool, takes: Iterable[str]
+    ) -> Iterator[tuple[Run, Terraform]]:
+        terraform, filled = self._terraform(), [str(parse(each)) for each in takes]
         with (
             terraform.interrupts.caught(),
-            self._run("edit" if writes else "read", command, options, **asked) as run,
+            self._run("edit" if writes else "read", command, options, takes=filled) as run,
         ):
             for note in run.grant.notes:
                 self._tell(note)
-            return slice_copy.work_on(run, terraform, args, echo=self._echo, upload=writes)
+            yield run, terraform
 
-    def register(self) -> Changes:
+    def register(
+        self, *, allow_dependents: bool = False, allow_duplicates: bool = False, dry_run: bool = False
+    ) -> Changes:
         """Take the claims that this checkout declares, and record who may use its shares."""
-        root = code.read(self.folder, tofu=self._terraform().is_tofu)
+        tofu = self._terraform().is_tofu
+        root = code.read(self.folder, tofu=tofu)
         self._workspace.check(root)
-        asked = Registration(root.checkout(self.manifest), origin.of(self.folder))
+        inside = code.contents(root, self._workspace.modules(tofu=tofu, downloaded=True), tofu=tofu)
+        asked = Registration(
+            root.checkout(self.manifest),
+            origin.of(self.folder),
+            allow_dependents,
+            allow_duplicates,
+            dry_run,
+            inside,
+        )
         return self.coordinator.call("POST", f"{self._path}/register", asked, reply=Changes)
 
     def release(
-        self, address: str, *, to: str | None = None, forget: bool = False, allow_dependents: bool = False
+        self,
+        address: str,
+        *,
+        to: str | None = None,
+        forget: bool = False,
+        allow_dependents: bool = False,
+        dry_run: bool = False,
     ) -> Changes:
         recipient = None if to is None else checked_name("project", to)
-        asked = Release(str(parse_claim(address)), recipient, forget, allow_dependents)
+        asked = Release(str(parse_claim(address)), recipient, forget, allow_dependents, dry_run)
         return self.coordinator.call("POST", f"{self._path}/release", asked, reply=Changes)
 
     def recover(
@@ -199,17 +247,32 @@ class Project:
         discard: bool = False,
         dry_run: bool = False,
         choices: Mapping[str, Literal["kept", "current"]] | None = None,
+        allow_duplicates: bool = False,
     ) -> Changes:
         """Merge a run's kept write, or the errored.tfstate that it left here or in `file`."""
         path = f"{self._path}/runs/{run_id(run)}"
-        asked = Recovery(discard, dry_run, {str(parse(at)): side for at, side in (choices or {}).items()})
+        sides = {str(parse(at)): side for at, side in (choices or {}).items()}
+        asked = Recovery(discard, dry_run, sides, allow_duplicates)
         here = None if file else errored.left_by(self._workspace, run)
         if source := Path(file) if file else here:
+            if dry_run:
+                return self._preview(path, asked, _read(source, "state"))
             self.coordinator.call("PUT", f"{path}/errored", data=_read(source, "state"))
         changes = self.coordinator.call("POST", f"{path}/recover", asked, reply=Changes)
-        if here and not dry_run:
+        if here:
             errored.put_away(self._workspace, run)
         return changes
+
+    def _preview(self, path: str, asked: Recovery, data: bytes) -> Changes:
+        query = RecoveryPreview(msgspec.json.encode(asked).decode())
+        try:
+            return self.coordinator.call(
+                "POST", f"{path}/errored/preview", query=query, data=data, reply=Changes
+            )
+        except NotFound:
+            if self.coordinator.protocol < 2:
+                raise protocol.needs_newer("--dry-run with an errored.tfstate") from None
+            raise
 
     def _tell(self, note: str) -> None:
         self._notes.append(note)
@@ -230,11 +293,30 @@ class Project:
             self._tell,
             options.lock_timeout,
             destroy=options.destroy,
+            allow_dependents=options.allow_dependents,
+            allow_duplicates=options.allow_duplicates,
+            records_plan=mode == "apply",
             **asked,
         )
 
     @contextmanager
     def _session(self, mode: Mode, command: str, options: Options, **asked: Any) -> Iterator[Session]:
+        """A run that is to plan opens again if a child module's blocks change what it must ask for."""
+        makes_plan = mode != "read" and not any(asked.values())
+        with ExitStack() as opened:
+            session = opened.enter_context(self._prepared(mode, command, options, None, **asked))
+            if makes_plan and (checkout := nested.completed(session)):
+                session.run.outcome, first = Outcome("cancelled"), session.snapshot
+                opened.close()
+                session = opened.enter_context(self._prepared(mode, command, options, checkout, **asked))
+                first.check_folder()
+            session.name_preserved()
+            yield session
+
+    @contextmanager
+    def _prepared(
+        self, mode: Mode, command: str, options: Options, checkout: Checkout | None, **asked: Any
+    ) -> Iterator[Session]:
         terraform, workspace = self._terraform(), self._workspace
         described = snapshot.manifest_text(self.folder)  # before any wait
         with terraform.interrupts.caught(), workspace.held(options.lock_timeout, self._tell):
@@ -244,7 +326,7 @@ class Project:
             root = code.read(self.folder, tofu=terraform.is_tofu)
             workspace.check(root)
             diagnosis.check_variables(root, options.variables)
-            checkout = root.checkout(self.manifest)
+            checkout = checkout or root.checkout(self.manifest)
             with self._run(mode, command, options, checkout=checkout, **asked) as run:
                 opened = Snapshot(root, described, terraform.is_tofu)
                 opened.check_folder()  # the wait for a lock can be long

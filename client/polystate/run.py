@@ -105,13 +105,18 @@ class Run:
         )
 
     def record(self, plan: PlanRecord) -> None:
-        self._call("plans", plan)
+        self._pass_on(self._call("plans", plan))
+
+    def _pass_on(self, changes: Changes) -> None:
+        for note in changes.notes:
+            self._tell(note)
 
     def read_slice(self) -> bytes:
         return self._coordinator.call("GET", f"/v1/runs/{self.id}/tfstate", token=self._credential)
 
     def upload(self, data: bytes) -> None:
-        self._coordinator.call("POST", f"/v1/runs/{self.id}/tfstate", data=data, token=self._credential)
+        path = f"/v1/runs/{self.id}/tfstate"
+        self._pass_on(self._coordinator.call("POST", path, data=data, reply=Changes, token=self._credential))
 
     @property
     def backend_env(self) -> dict[str, str]:
@@ -148,8 +153,7 @@ class Run:
         if not self.reachable or isinstance(problem, Unavailable):
             return
         try:
-            for note in self._call("finish", outcome).notes:
-                self._tell(note)
+            self._pass_on(self._call("finish", outcome))
         except PolystateError as failure:
             self._tell(
                 f"Run {self.id} could not be closed: it published nothing, and its lease will lapse. {failure.message}"

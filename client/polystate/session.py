@@ -48,15 +48,10 @@ class Session:
         self.run.on_superseded = terraform.interrupts.stop
         for note in grant.notes:
             self.tell(note)
-        for address in grant.preserved:
-            self.tell(
-                f"{address} is preserved: this project owns it, but this checkout does not declare it. "
-                f"To destroy it, run: polystate destroy -target={shell_word(address)}"
-            )
         diagnosis.check_readable(grant, tofu=terraform.is_tofu)
         workspace.generate(root, grant, terraform)
         stamp = workspace.initialised_for
-        children = cache(lambda: workspace.modules(tofu=terraform.is_tofu, downloaded=True))
+        children = cache(self.children)
         if (
             always_init
             or not stamp.exists()
@@ -68,6 +63,16 @@ class Session:
         self._missing_providers = diagnosis.missing_providers(grant, root, self.checkout, children)
         for warning in self._missing_providers:
             self.tell(warning)
+
+    def name_preserved(self) -> None:
+        for address in self.grant.preserved:
+            self.tell(
+                f"{address} is preserved: this project owns it, but this checkout does not declare it. "
+                f"To destroy it, run: polystate destroy -target={shell_word(address)}"
+            )
+
+    def children(self) -> dict[str, Module]:
+        return self.workspace.modules(tofu=self.terraform.is_tofu, downloaded=True)
 
     def _init(self, *, shown: bool) -> None:
         if not shown:
@@ -103,17 +108,15 @@ class Session:
         )
 
     def code_digest(self) -> str:
-        children = self.workspace.modules(tofu=self.terraform.is_tofu, downloaded=True)
         called = (
             each
-            for key, each in sorted(children.items())
+            for key, each in sorted(self.children().items())
             if f"module.{key.partition('.')[0]}" in self.root.calls
         )
         return code.digest([self.root, *called])
 
     def configured(self) -> list[str]:
-        children = self.workspace.modules(tofu=self.terraform.is_tofu, downloaded=True)
-        return list(code.configured(self.root, children))
+        return list(code.configured(self.root, self.children()))
 
     def scratch_file(self, name: str, content: bytes | None = None) -> Path:
         path = self.workspace.scratch.absolute() / name

@@ -218,6 +218,9 @@ class AddressSet:
     def __len__(self) -> int:
         return len(self._members)
 
+    def __contains__(self, address: object) -> bool:
+        return address in self._members
+
     def __or__(self, other: Iterable[Address]) -> "AddressSet":
         return AddressSet([*self, *other])
 

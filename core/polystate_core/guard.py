@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 
+from polystate_core import gate
 from polystate_core.addresses import Address, AddressSet, did_you_mean, parse
 from polystate_core.errors import PolystateError, Refused
 from polystate_core.ownership import NOTHING_CHANGED, Owner, tombstoned
@@ -123,9 +124,5 @@ def destroyed_shares(plan: ParsedPlan, grant: Grant, *, destroy: bool) -> list[E
 
 
 def check_dependents(destroyed: list[Export]) -> None:
-    for export in destroyed:
-        if export.dependents:
-            raise Refused(
-                f"This would take away {export.address}, which is used by {', '.join(export.dependents)}.",
-                f"{NOTHING_CHANGED}\nHave them stop using it first, or repeat with --allow-dependents.",
-            )
+    """The coordinator judges this too, but one of protocol 1 does so only when the plan is applied."""
+    gate.require(gate.taking_away({parse(each.address): each.dependents for each in destroyed}), ())

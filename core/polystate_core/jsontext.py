@@ -28,10 +28,10 @@ def same(left: bytes | None, right: bytes | None) -> bool:
     """Equal but for white space, key order and escapes, in which Terraform and OpenTofu differ."""
     if left == right or left is None or right is None:
         return left == right
-    return _canonical(left) == _canonical(right)
+    return canonical(left) == canonical(right)
 
 
-def _canonical(raw: bytes) -> bytes:
+def canonical(raw: bytes) -> bytes:
     # Decoded values would not do: in Python, true equals 1.
     return msgspec.json.Encoder(order="deterministic", decimal_format="number").encode(decode(raw))
 

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from polystate_core.addresses import Address, AddressSet
+from polystate_core.ownership import shell_word
 from polystate_core.statefile import Entry, StateFile
 
 
@@ -47,6 +48,7 @@ def find(
         if _is_in_order(root, group, owners, claims, declared):
             continue
         inhabited = AddressSet(entry.address for entry in group.values() if entry.is_live)
+        with_deposed = AddressSet(entry.address for entry in group.values() if entry.deposed)
         for key, entry in group.items():
             claim = claims.covering(entry.address)
             owner = owners[claim] if claim else None
@@ -58,10 +60,10 @@ def find(
                     continue
                 place = Kind.UNDECLARED, _narrower(claim, declared[owner].widest_apart(entry.address))
             elif released := given_up.covering(entry.address):
-                # Forgetting a module is no word on a deposed object in it: state list never showed it.
-                if entry.deposed and entry.address not in forgotten:
+                if not is_forgotten(entry, given_up):
                     continue
-                place, owner = (Kind.FORGOTTEN, released), forgotten[released]
+                part = entry.address if entry.deposed else with_deposed.widest_apart(entry.address)
+                place, owner = (Kind.FORGOTTEN, _narrower(released, part)), forgotten[released]
             elif entry.is_live:
                 place = Kind.UNOWNED, spoken_for.widest_apart(entry.address)
             else:
@@ -76,6 +78,22 @@ def find(
     ]
     leftovers += [Leftover(Kind.DEPOSED, address, owner, (), 1) for address, owner in dict.fromkeys(deposed)]
     return sorted(leftovers, key=lambda each: (each.address, each.kind))
+
+
+def is_forgotten(entry: Entry, forgotten: AddressSet) -> bool:
+    """Forgetting a module is no consent to drop a deposed object in it, which `state list` never showed."""
+    return entry.address in forgotten if entry.deposed else forgotten.covers(entry.address)
+
+
+def spared(state: StateFile, forgotten: AddressSet, state_name: str) -> list[str]:
+    """Notes on what a sweep keeps of the forgotten, and how to end it."""
+    return [
+        f"{entry.address} is kept, because it has a deposed object that may still be running. To destroy that, "
+        "take it back and apply. To drop it too, an admin runs: "
+        f"polystate admin forget {shell_word(entry.address)} --state {state_name}"
+        for entry in state.within(forgotten).values()
+        if not is_forgotten(entry, forgotten)
+    ]
 
 
 def _is_in_order(
@@ -117,6 +135,8 @@ def due(leftover: Leftover, *, since: datetime, grace: timedelta, adopting: bool
 def reason(leftover: Leftover, *, adopting: bool) -> str:
     if adopting and leftover.owner is None and leftover.kind not in (Kind.FORGOTTEN, Kind.DEPOSED):
         return "Nobody owns it yet, and the state is still being adopted."
+    if leftover.kind is Kind.DEPOSED and leftover.owner is None:
+        return "A deposed object may still be running, and nobody owns it: an admin can assign or forget its resource."
     return {
         Kind.HUSK: "An entry with no instances: it stands for nothing.",
         Kind.ORPHAN_DATA: "Only data sources, owned by nobody: any plan can read them again.",

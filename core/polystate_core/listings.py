@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from polystate_core.protocol import one_of
-from polystate_core.wire import AddressText, Line, Name, Request, RunStatus
+from polystate_core.wire import AddressText, Dependents, DryRun, Duplicates, Line, Name, Request, RunStatus
 
 Role = Literal["admin", "auditor", "apply", "plan"]
 LockMode = Literal["tflock", "dynamodb", "both"]
@@ -127,6 +127,8 @@ class VersionRow(Struct):
     changed: list[str]
     removed: list[str]
     expired: bool
+    moved: dict[str, str] = {}
+    forgotten: list[str] = []
 
 
 class TokenRow(Struct):
@@ -157,6 +159,7 @@ class Sweep(Struct):
     pruned: list[str]  # with a dry run: what would be pruned
     held: list[str]  # due, but a running writer holds it
     version: int | None = None
+    notes: list[str] = []
 
 
 class JobRow(Struct):
@@ -215,17 +218,22 @@ class NewToken(Request, frozen=True):
 class Assignment(Request, frozen=True):
     address: AddressText
     project: Name
+    allow_dependents: Dependents = False
+    allow_duplicates: Duplicates = False
+    dry_run: DryRun = False
 
 
 class Forgetting(Request, frozen=True):
     address: AddressText
     allow_dependents: bool = False
+    dry_run: DryRun = False
 
 
 class Retirement(Request, frozen=True):
     to: Name | None = None
     forget: bool = False
     allow_dependents: bool = False
+    dry_run: DryRun = False
 
 
 class Resolution(Request, frozen=True):
@@ -240,3 +248,5 @@ class Restore(Request, frozen=True):
     undo: Serial | None = None
     dry_run: bool = False
     previewed_at: Serial | None = None  # refuse if the part has changed since this version
+    allow_dependents: Dependents = False
+    allow_duplicates: Duplicates = False

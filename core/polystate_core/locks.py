@@ -32,3 +32,8 @@ def writer_waits_for(writer: Locks, running: Iterable[Locks], queued_earlier: It
 
 def plan_waits_for(plan: Locks, running: Iterable[Locks]) -> list[str]:
     return [writer.run for writer in running if plan.is_affected_by(writer)]
+
+
+def heir_waits_for(writer: Locks, stopping: Iterable[Locks]) -> list[str]:
+    """Unlocking a run frees its own project. Whoever has been given its objects waits for its last write."""
+    return [run.run for run in stopping if run.project != writer.project and run.scope.overlaps(writer.scope)]

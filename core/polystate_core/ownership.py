@@ -1,6 +1,6 @@
 """Who may claim what, and the scope that a checkout gets."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from polystate_core.blocks import Block
 from polystate_core.errors import Invalid, Refused
 from polystate_core.listings import ConflictKind
 from polystate_core.statefile import Entry, StateFile
-from polystate_core.wire import Checkout
+from polystate_core.wire import Checkout, Contents
 
 NOTHING_CHANGED = "Nothing was changed."
 
@@ -34,7 +34,8 @@ class Dispute:
 class Contested(Refused):
     """A refusal that admins must see as conflicts."""
 
-    def __init__(self, project: str, disputes: list[Dispute]) -> None:
+    def __init__(self, project: str, disputes: list[Dispute], block: str = "") -> None:
+        """`block` is the type of the block that reaches for it, where the code does not declare it."""
         self.disputes = disputes
         lines = [
             f"{each.address} belongs to {each.owner}."
@@ -42,7 +43,7 @@ class Contested(Refused):
             else f"{each.address} holds live objects that nobody owns."
             for each in disputes[:20]
         ]
-        super().__init__("\n".join(lines), f"{NOTHING_CHANGED}\n{_way_out(project, disputes[0])}")
+        super().__init__("\n".join(lines), f"{NOTHING_CHANGED}\n{_way_out(project, disputes[0], block)}")
 
 
 def shell_word(address: Address | str) -> str:
@@ -51,15 +52,20 @@ def shell_word(address: Address | str) -> str:
     return "'" + text.replace("'", "'\\''") + "'" if "[" in text else text
 
 
-def _way_out(project: str, dispute: Dispute) -> str:
+def _way_out(project: str, dispute: Dispute, block: str) -> str:
     word = shell_word(dispute.address)
     if dispute.owner is None:
         return f"To adopt them, an admin runs: polystate admin assign {word} {project}"
     owner = dispute.owner.project
-    if dispute.address.is_root_call:
+    if block:
+        instead = f"To leave it alone, delete the `{block}` block that names it."
+    elif dispute.address.is_root_call:
         instead = f"To read its outputs, ask {owner} to share it and add it to `uses` in polystate.toml."
     else:
-        instead = "To leave it alone, list only what is yours under `owns` in polystate.toml."
+        instead = (
+            f"To leave it alone, list {dispute.address.root} under `skips` in polystate.toml, "
+            "and only your parts of it under `owns`."
+        )
     return f"{instead}\nTo take it over, {owner} runs: polystate release {word} --to {project}"
 
 
@@ -122,9 +128,9 @@ class Standing:
             if entry.size and not entry.is_live and not self.claims.covers(entry.address)
         }
 
-    def require(self, disputes: Iterable[Dispute]) -> None:
+    def require(self, disputes: Iterable[Dispute], block: str = "") -> None:
         if found := list({(each.address, each.owner): each for each in disputes}.values()):
-            raise Contested(self.project, found)
+            raise Contested(self.project, found, block)
 
     def own_part(self, address: Address) -> list[Address]:
         return [address] if self.mine.covers(address) else self.mine.overlapping(address)
@@ -137,6 +143,7 @@ class Settlement:
     uses: AddressSet
     needs_targets: bool = False
     declared: AddressSet = field(default_factory=AddressSet)  # the wanted claims that have a block
+    moves: Sequence[Block] = ()  # pending
 
 
 def _read_uses(checkout: Checkout) -> AddressSet:
@@ -237,7 +244,7 @@ def settle(
             scope |= standing.own_part(target.claimable)
         _check_target(standing, target, scope)
     needs_targets = any(not scope.covers(address) and not uses.covers(address) for address in declared)
-    return Settlement(AddressSet(scope.outermost()), wanted, uses, needs_targets, present)
+    return Settlement(AddressSet(scope.outermost()), wanted, uses, needs_targets, present, moves)
 
 
 def _pending_moves(standing: Standing, checkout: Checkout, wanted: AddressSet) -> list[Block]:
@@ -254,13 +261,13 @@ def _pending_moves(standing: Standing, checkout: Checkout, wanted: AddressSet) -
     # The rest is spent, unless the code counts on objects that are another's: it would build them again.
     filled, emptied = AddressSet(mine), AddressSet(at for at, is_empty in standing.former.items() if is_empty)
     theirs = (each for each in instances if each.kind == "managed" and not standing.is_at_hand(each))
-    standing.require(
-        dispute
+    counted_on = (
+        move.chain[0].source.claimable
         for move in blocks.pending(moved, theirs)
         if wanted.covers(move.to)
         and not (filled.overlapping(move.chain[-1].to) or emptied.overlapping(move.source))
-        for dispute in standing.trespasses(move.chain[0].source.claimable)
     )
+    standing.require((each for source in counted_on for each in standing.trespasses(source)), "moved")
     return list(dict.fromkeys(found))
 
 
@@ -268,12 +275,8 @@ def _removed(standing: Standing, checkout: Checkout) -> list[Address]:
     """What `removed` blocks name of the project's objects. One that was never the project's is refused."""
     named = [address.claimable for address in map(parse, checkout.removed) if address.kind != "data"]
     once_mine = standing.mine | standing.former
-    standing.require(
-        dispute
-        for address in named
-        if standing.state.live(address) and not once_mine.overlapping(address)
-        for dispute in standing.trespasses(address)
-    )
+    foreign = (at for at in named if standing.state.live(at) and not once_mine.overlapping(at))
+    standing.require((each for address in foreign for each in standing.trespasses(address)), "removed")
     return [address for address in named if standing.state.within(standing.own_part(address))]
 
 
@@ -313,10 +316,22 @@ def _check_tombstones(standing: Standing, wanted: AddressSet, arriving: AddressS
             raise tombstoned(address)
 
 
+def declares(wanted: AddressSet, inside: Iterable[Contents]) -> Callable[[Address], bool]:
+    """Whether a checkout declares an address. A module that could not be read may declare anything."""
+    contents = {call: known for each in inside for known in [set(each.addresses)] for call in each.calls}
+
+    def is_declared(address: Address) -> bool:
+        rest = str(Address(address.keyless.steps[1:]))
+        is_absent = bool(rest) and address.root in contents and rest not in contents[address.root]
+        return bool(wanted.overlapping(address)) and not is_absent
+
+    return is_declared
+
+
 def tombstoned(address: Address) -> Refused:
     return Refused(
         f"{address} was moved away or forgotten, and creating it again could duplicate what still runs.",
-        f"{NOTHING_CHANGED}\nIf this branch is out of date, bring it up to date.\n"
+        f"{NOTHING_CHANGED}\nIf this branch is out of date, bring it up to date, `owns` in polystate.toml too.\n"
         "If you do mean to declare it again, run: polystate register",
     )
 
@@ -338,12 +353,3 @@ def remainder(claim: Address, taken: AddressSet, state: StateFile) -> list[Addre
     """What is left of a claim, as claims, once `taken` is cut out of it."""
     rest = (entry.address for entry in state.within([claim]).values() if not taken.covers(entry.address))
     return AddressSet(taken.widest_apart(address) for address in rest).outermost()
-
-
-def vacated(moves: Iterable[tuple[Address, Address]], scope: AddressSet) -> list[Address]:
-    """The sources that deserve a tombstone. Inside one claim, an old branch's plan shows the swap itself."""
-    return [
-        source
-        for source, to in moves
-        if not source.overlaps(to) and scope.covering(source) != scope.covering(to)
-    ]

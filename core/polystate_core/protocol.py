@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from polystate_core.errors import Invalid
 
-CURRENT = 1
+CURRENT = 2
 HEADER = "Polystate-Protocol"  # on every reply. A coordinator that sends none speaks protocol 1
 
 T = TypeVar("T")

@@ -12,6 +12,10 @@ from polystate_core import addresses, jsontext
 from polystate_core.addresses import Address, AddressSet, Key, Step
 from polystate_core.errors import Invalid, TooLarge
 
+# Each change raises a serial by this much. Terraform raises it by one, so a copy that was edited
+# elsewhere never passes for a newer version, and its serial tells which version it was made from.
+SERIAL_STEP = 1000
+
 _DOCTOR = "`polystate doctor FILE` says more about it."
 
 
@@ -92,6 +96,19 @@ class Entry(Struct, frozen=True, gc=False):
     def with_objects(self, objects: Iterable[bytes]) -> "Entry":
         instances = Raw(b"[" + b",".join(objects) + b"]")
         return Entry.parse(msgspec.json.encode(_read_fields(self.raw) | {"instances": instances}))
+
+    def at(self, address: Address, objects: Mapping[ObjectId, bytes]) -> "Entry":
+        """Such an entry at another address, with these objects under these keys."""
+        named = {"module": str(Address(address.steps[:-1])) or None, "name": address.steps[-1].name}
+        named["type"] = address.steps[-1].type
+        instances = [_with_fields(raw, {"index_key": each.key}) for each, raw in objects.items()]
+        return Entry.parse(_with_fields(self.raw, named)).with_objects(instances)
+
+
+def _with_fields(raw: bytes, fields: Mapping[str, object]) -> bytes:
+    """None removes a field."""
+    merged = {**_read_fields(raw), **fields}
+    return msgspec.json.encode({name: value for name, value in merged.items() if value is not None})
 
 
 def _module_steps(module: str) -> tuple[Step, ...]:

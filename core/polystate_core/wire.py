@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from polystate_core.errors import Invalid
-from polystate_core.protocol import one_of
+from polystate_core.protocol import Since, one_of
 from polystate_core.shares import Published
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$(?!\n)"
@@ -16,6 +16,10 @@ Line = Annotated[str, Meta(max_length=2000, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$(?
 AddressText = Annotated[str, Meta(min_length=1, max_length=4096)]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$(?!\n)")]
 Grantee = Annotated[str, Meta(pattern=r"^(\*|[A-Za-z0-9][A-Za-z0-9_.-]{0,63})$(?!\n)")]
+
+Dependents = Annotated[bool, Since(2, "--allow-dependents on this command")]
+Duplicates = Annotated[bool, Since(2, "--allow-duplicates")]
+DryRun = Annotated[bool, Since(2, "--dry-run on this command")]
 
 Mode = Literal["read", "plan", "apply", "edit"]
 RunStatus = Literal["waiting", "running", "done", "failed", "refused", "cancelled", "abandoned", "unlocked"]
@@ -74,8 +78,11 @@ class RunRequest(Request, frozen=True):
     targets: list[AddressText] = []
     destroy: bool = False
     takes: list[AddressText] = []  # where `import` or `state mv` puts objects
-    allow_dependents: bool = False  # `state rm` or `mv` may take away a share that is in use
+    allow_dependents: bool = False  # a `state` command may take away a share that is in use
     plan: Digest | None = None  # a saved plan to apply
+    allow_duplicates: Duplicates = False
+    # The client records its plan before it applies. Claims are taken only then, so a refusal changes nothing.
+    records_plan: Annotated[bool, Since(2)] = False
 
 
 class Claim(Struct):
@@ -109,6 +116,10 @@ class PlanRecord(Request, frozen=True):
     destroys_shares: list[AddressText] = []
     allow_dependents: bool = False
     code: Line = ""  # for a narrowed plan, a digest of its modules' files
+    allow_duplicates: Duplicates = False
+    moves: Annotated[dict[AddressText, AddressText], Since(2)] = {}
+    imports: Annotated[dict[AddressText, Digest], Since(2)] = {}  # each with the digest of its type and id
+    deletes: Annotated[list[AddressText], Since(2)] = []  # given only beside imports
 
 
 class Grant(Struct):
@@ -146,9 +157,22 @@ class Outcome(Request, frozen=True):
     trespasses: list[AddressText] = []
 
 
+class Contents(Request, frozen=True):
+    """The modules and resources in a child module, at any depth and without keys."""
+
+    calls: list[AddressText]  # of the root, that call it
+    addresses: list[AddressText]
+
+
 class Registration(Request, frozen=True):
     checkout: Checkout
     origin: Origin = Origin()
+    allow_dependents: Dependents = False
+    allow_duplicates: Duplicates = False
+    dry_run: DryRun = False
+    inside: Annotated[
+        list[Contents], Since(2)
+    ] = []  # so that it lifts no tombstone that the code leaves empty
 
 
 class Release(Request, frozen=True):
@@ -156,12 +180,20 @@ class Release(Request, frozen=True):
     to: Name | None = None
     forget: bool = False
     allow_dependents: bool = False
+    dry_run: DryRun = False
 
 
 class Recovery(Request, frozen=True):
     discard: bool = False
     dry_run: bool = False
     choices: dict[AddressText, Literal["kept", "current"]] = {}
+    allow_duplicates: Duplicates = False
+
+
+class RecoveryPreview(Request, frozen=True):
+    """The body is the file, so this travels in the query."""
+
+    recovery: str = "{}"  # a Recovery, as JSON
 
 
 class Changes(Struct):

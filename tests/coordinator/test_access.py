@@ -18,7 +18,7 @@ ANY_TOKEN = OPEN | {"GET /v1/identity"}
 IN_STATE = ANY_TOKEN | {f"GET {STATE}/owners"}
 PLAN = IN_STATE | {f"POST {PROJECT}/runs"}
 APPLY = PLAN | {f"POST {PROJECT}/{each}" for each in ("register", "release", "runs/<run>/recover")}
-APPLY |= {f"PUT {PROJECT}/runs/<run>/errored"}
+APPLY |= {f"PUT {PROJECT}/runs/<run>/errored", f"POST {PROJECT}/runs/<run>/errored/preview"}
 AUDITOR = IN_STATE | {
     f"GET /v1/{each}" for each in ("states", "tokens", "bindings", "audit", "jobs", "webhooks")
 }

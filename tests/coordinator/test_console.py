@@ -185,3 +185,20 @@ def test_behind_a_tls_proxy_the_cookie_is_secure_and_the_policy_strict(make_coor
     assert "Strict-Transport-Security" in headers
     moved = requests.get(f"{url}/console", headers=proxied, allow_redirects=False)
     assert moved.headers["Location"] == "https://state.example.com/console/"
+
+
+def test_assigning_a_part_of_a_used_share_asks_for_consent(prod, sign_in):
+    shared = {"exports": {"module.base": {}}, "shares": {"module.base": ["*"]}}
+    prod.project("platform").apply({"module.base": 1}, **shared)
+    prod.project("proxy").apply({"module.proxy": 1}, uses=["module.base"])
+    part, page = "module.base.terraform_data.this", sign_in(prod.coordinator)
+    page.goto(f"{prod.coordinator.url}/console/states/prod/assign?address={part}&project=proxy")
+
+    page.get_by_role("button", name="Assign").click()
+    expect(page.get_by_role("alert")).to_contain_text("would take away module.base, which is used by proxy")
+    assert part not in prod.owners()
+    page.get_by_label("--allow-dependents").check()
+    with page.expect_navigation():
+        page.get_by_role("button", name="Assign").click()
+
+    assert prod.owners()[part] == "proxy"

@@ -83,3 +83,17 @@ def test_client_reads_words_and_fields_that_it_does_not_know(prod):
     for kind, reply in replies.items():
         later = json.dumps(reply | {"status": "novel", "kind": "novel", "novelty": [1]})
         assert msgspec.json.decode(later, type=kind).status == "novel"
+
+
+def test_client_says_when_a_flag_needs_a_newer_coordinator(released, start_coordinator, make_team):
+    team = make_team(start_coordinator(program=released))
+    repo = team.repo("a", call("a")).write("{}", "errored.tfstate")
+
+    for refusal in (
+        team.admin("admin", "assign", "module.a", "a", "--dry-run", code=1),
+        repo.run("register", "--allow-dependents", code=1),
+        repo.plan("--allow-duplicates", code=1),
+        repo.run("recover", "abc", "--dry-run", code=1),
+    ):
+        assert "needs a newer coordinator" in refusal
+    assert team.owners() == {}

@@ -1,6 +1,8 @@
 """Repos on one state, driven through the real command line and real binaries."""
 
 import json
+import re
+import shlex
 import shutil
 import subprocess
 import textwrap
@@ -68,6 +70,10 @@ class Ran:
 
     def json(self):
         return json.loads(self.out)
+
+    def advice(self, command):
+        """The arguments of the first `polystate COMMAND ...` that it printed."""
+        return shlex.split(re.search(rf"polystate ({command}\b.*)", self.text)[1], comments=True)
 
     def __contains__(self, words):
         return words in self.text

@@ -30,22 +30,26 @@ def admin() -> None:
 @click.argument("address")
 @click.argument("project")
 @state_option
+@options.dependents_option
+@options.duplicates_option
+@options.dry_run_option
 @lock_timeout_option
-def assign(address: str, project: str, state: str, lock_timeout: float) -> None:
+def assign(address: str, project: str, state: str, lock_timeout: float, **flags: bool) -> None:
     """Give an address to a project. No object is touched."""
-    coordinator, asked = connect(state), Assignment(address, project)
-    report(when_unlocked(lambda: coordinator.assign(state, asked), lock_timeout))
+    coordinator, asked = connect(state), Assignment(address, project, **flags)
+    report(when_unlocked(lambda: coordinator.assign(state, asked), lock_timeout), dry_run=asked.dry_run)
 
 
 @admin.command()
 @click.argument("address")
 @state_option
 @options.dependents_option
+@options.dry_run_option
 @lock_timeout_option
-def forget(address: str, state: str, allow_dependents: bool, lock_timeout: float) -> None:
+def forget(address: str, state: str, lock_timeout: float, **flags: bool) -> None:
     """Drop an address from the state after the grace period. Nothing is destroyed."""
-    coordinator, asked = connect(state), Forgetting(address, allow_dependents)
-    report(when_unlocked(lambda: coordinator.forget(state, asked), lock_timeout))
+    coordinator, asked = connect(state), Forgetting(address, **flags)
+    report(when_unlocked(lambda: coordinator.forget(state, asked), lock_timeout), dry_run=asked.dry_run)
 
 
 @admin.command()
@@ -56,15 +60,16 @@ def forget(address: str, state: str, allow_dependents: bool, lock_timeout: float
     "--forget", "drop", is_flag=True, help="Drop its objects from the state after the grace period."
 )
 @options.dependents_option
+@options.dry_run_option
 @lock_timeout_option
-def retire(
-    project: str, state: str, to: str | None, drop: bool, allow_dependents: bool, lock_timeout: float
-) -> None:
+def retire(project: str, state: str, to: str | None, drop: bool, lock_timeout: float, **flags: bool) -> None:
     """End a project whose repo is gone. Nothing is destroyed."""
     if to and drop:
         raise click.UsageError("Give --to or --forget, not both.")
-    coordinator, asked = connect(state), Retirement(to, drop, allow_dependents)
-    report(when_unlocked(lambda: coordinator.retire(state, project, asked), lock_timeout))
+    coordinator, asked = connect(state), Retirement(to, drop, **flags)
+    report(
+        when_unlocked(lambda: coordinator.retire(state, project, asked), lock_timeout), dry_run=asked.dry_run
+    )
 
 
 @admin.command()
@@ -81,7 +86,12 @@ def resolve(conflict: int, state: str, note: str) -> None:
 @click.argument("run")
 @state_option
 def unlock(run: str, state: str) -> None:
-    """End a run and free its locks. What it uploads later is kept aside."""
+    """End a run and free its locks. Its client is told to stop.
+
+    What it still uploads is committed, unless another writer has started there or its addresses have changed
+    hands. Then it is kept aside. A project that is given those addresses waits for it to stop: to end that
+    wait too, unlock it again.
+    """
     row = connect(state).unlock(state, run)
     say(f"Run {row.id} of {row.project} is {row.status}.")
 
@@ -98,6 +108,8 @@ def sweep(state: str, dry_run: bool, timeout: float) -> None:
         say(f"{'Would prune' if dry_run else 'Pruned'} {address}")
     for address in result.held:
         say(f"Skipped {address}: a running writer holds it")
+    for note in result.notes:
+        say(note)
     if not result.pruned:
         say("Nothing to prune.")
     if staying := [row for row in result.leftovers if row.address not in result.pruned]:
@@ -136,6 +148,8 @@ def _swept(coordinator: Coordinator, state: str, timeout: float) -> Sweep:
 @click.option("--undo", type=options.NUMBER, metavar="N", help="The version, written by a sweep, to undo.")
 @click.option("--dry-run", is_flag=True, help="Only show the preview.")
 @click.option("-auto-approve", "--auto-approve", "--yes", "approved", is_flag=True, help="Do not ask.")
+@options.dependents_option
+@options.duplicates_option
 @lock_timeout_option
 def restore(
     state: str,
@@ -145,6 +159,7 @@ def restore(
     dry_run: bool,
     approved: bool,
     lock_timeout: float,
+    **consents: bool,
 ) -> None:
     """Return one project's part to a version, or undo one sweep.
 
@@ -152,7 +167,7 @@ def restore(
     """
     if not (bool(project) == bool(version) != bool(undo)):
         raise click.UsageError("Give --project and --version, or else --undo.")
-    coordinator, asked = connect(state), Restore(project, version, undo, dry_run=True)
+    coordinator, asked = connect(state), Restore(project, version, undo, dry_run=True, **consents)
     preview = when_unlocked(lambda: coordinator.restore(state, asked), lock_timeout)
     report(preview)
     if dry_run:

@@ -62,7 +62,10 @@ def list_tokens(as_json: bool) -> None:
 @token.command()
 @click.argument("token_id", metavar="ID")
 def revoke(token_id: str) -> None:
-    """End a token, its runs and its console sign-ins."""
+    """End a token, its runs and its console sign-ins.
+
+    The runs lose their locks, and what they still upload is kept aside.
+    """
     row = connect().revoke_token(token_id)
     say(f"Revoked token {row.id} ({row.name}).")
 

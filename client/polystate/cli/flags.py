@@ -16,6 +16,7 @@ from polystate_core.errors import Invalid
 # Name -> what it takes (nothing for a switch), and its help.
 _FLAGS = {
     "allow-dependents": ("", "Go ahead even if it takes away a share that other projects use."),
+    "allow-duplicates": ("", "Go ahead even if the state holds an object of the same type and id elsewhere."),
     "auto-approve": ("", "Do not ask before applying."),
     "backend": ("", "Ignored: the coordinator is the backend."),
     "backend-config": ("VALUE", "Ignored: the coordinator is the backend."),
@@ -32,6 +33,7 @@ _FLAGS = {
     "lock": ("", "Ignored: locks cannot be turned off."),
     "lock-timeout": ("DURATION", "How long to wait for other runs. Default: 10m."),
     "lockfile": ("MODE", "readonly leaves the lock file as it is."),
+    "merge": ("", "Add the file's objects, and keep all that the project has."),
     "no-color": ("", "Print no colour."),
     "out": ("FILE", "Save the plan."),
     "parallelism": ("N", "How many operations run at once."),
@@ -50,6 +52,7 @@ _FLAGS = {
     "var-file": ("FILE", "Set variables from a file."),
 }
 COMMON = "no-color input lock lock-timeout"
+CONSENTS = "allow-dependents allow-duplicates"
 INIT = f"state project upgrade get lockfile plugin-dir backend backend-config reconfigure json {COMMON}"
 _FOR_INIT = ("upgrade", "get", "lockfile", "plugin-dir")
 _SWITCH = dict.fromkeys(("1", "t", "true"), "true") | dict.fromkeys(("0", "f", "false"), "false")
@@ -92,6 +95,7 @@ class Flags:
             parallelism=int(parallelism) if parallelism else None,
             lock_timeout=seconds,
             allow_dependents=self.on("allow-dependents"),
+            allow_duplicates=self.on("allow-duplicates"),
             variable_flags=self.written("var", "var-file"),
             display_flags=self.switches("no-color", "json", "compact-warnings"),
             plan_flags=self.written("generate-config-out"),

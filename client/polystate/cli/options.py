@@ -85,6 +85,12 @@ lock_timeout_option = click.option(
 dependents_option = click.option(
     "--allow-dependents", is_flag=True, help="Go ahead even if other projects use it."
 )
+duplicates_option = click.option(
+    "--allow-duplicates",
+    is_flag=True,
+    help="Go ahead even if an object of the same type and id is held elsewhere.",
+)
+dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would change.")
 limit_option = click.option(
     "--limit",
     type=click.IntRange(0),
@@ -120,7 +126,9 @@ def when_unlocked(change: Callable[[], T], timeout: float) -> T:
         time.sleep(min(left, 1.0))
 
 
-def report(changes: Changes) -> None:
+def report(changes: Changes, *, dry_run: bool = False) -> None:
+    if dry_run:
+        say("A dry run, which changes nothing. Without --dry-run:")
     for mark, addresses in (("+", changes.added), ("~", changes.changed), ("-", changes.removed)):
         for address in addresses:
             say(f"  {mark} {address}")

@@ -1,19 +1,30 @@
 """The commands with which a project claims, gives up and recovers."""
 
+from functools import partial
 from typing import Literal
 
 import click
 
-from polystate.cli.options import dependents_option, lock_timeout_option, report, when_unlocked
+from polystate.cli.options import (
+    dependents_option,
+    dry_run_option,
+    duplicates_option,
+    lock_timeout_option,
+    report,
+    when_unlocked,
+)
 from polystate.cli.tables import say
 from polystate.cli.terraform import here
 
 
 @click.command()
+@dependents_option
+@duplicates_option
+@dry_run_option
 @lock_timeout_option
-def register(lock_timeout: float) -> None:
+def register(lock_timeout: float, **flags: bool) -> None:
     """Claim what this checkout declares, and record who may use its shares."""
-    report(when_unlocked(here().register, lock_timeout))
+    report(when_unlocked(partial(here().register, **flags), lock_timeout), dry_run=flags["dry_run"])
 
 
 @click.command()
@@ -25,15 +36,13 @@ def register(lock_timeout: float) -> None:
     "--forget", is_flag=True, help="Drop it from the state after the grace period, and leave it running."
 )
 @dependents_option
+@dry_run_option
 @lock_timeout_option
-def release(address: str, to: str | None, forget: bool, allow_dependents: bool, lock_timeout: float) -> None:
+def release(address: str, to: str | None, lock_timeout: float, **flags: bool) -> None:
     """Offer an address to another project, or give it up. Nothing is destroyed."""
-    project = here()
     report(
-        when_unlocked(
-            lambda: project.release(address, to=to, forget=forget, allow_dependents=allow_dependents),
-            lock_timeout,
-        )
+        when_unlocked(partial(here().release, address, to=to, **flags), lock_timeout),
+        dry_run=flags["dry_run"],
     )
 
 
@@ -41,13 +50,14 @@ def release(address: str, to: str | None, forget: bool, allow_dependents: bool, 
 @click.argument("run")
 @click.option("--file", metavar="FILE", help="The run's errored.tfstate. Default: the one in this folder.")
 @click.option("--discard", is_flag=True, help="Drop the write instead.")
-@click.option("--dry-run", is_flag=True, help="Only show what would change.")
+@dry_run_option
 @click.option(
     "--take-kept", multiple=True, metavar="ADDRESS", help="Where both sides changed, take the run's."
 )
 @click.option(
     "--take-current", multiple=True, metavar="ADDRESS", help="Where both sides changed, keep the state's."
 )
+@duplicates_option
 @lock_timeout_option
 def recover(
     run: str,
@@ -56,6 +66,7 @@ def recover(
     dry_run: bool,
     take_kept: tuple[str, ...],
     take_current: tuple[str, ...],
+    allow_duplicates: bool,
     lock_timeout: float,
 ) -> None:
     """Merge a write that was kept aside, or an errored.tfstate, into the state."""
@@ -65,7 +76,14 @@ def recover(
     choices.update(dict.fromkeys(take_current, "current"))
     project = here()
     changes = when_unlocked(
-        lambda: project.recover(run, file=file, discard=discard, dry_run=dry_run, choices=choices),
+        lambda: project.recover(
+            run,
+            file=file,
+            discard=discard,
+            dry_run=dry_run,
+            choices=choices,
+            allow_duplicates=allow_duplicates,
+        ),
         lock_timeout,
     )
     report(changes)

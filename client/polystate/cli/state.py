@@ -2,14 +2,11 @@
 
 import dataclasses
 import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import click
 
-from polystate.cli.flags import COMMON, Flags, command
+from polystate.cli.flags import COMMON, CONSENTS, Flags, command
 from polystate.cli.terraform import here
-from polystate_core import statefile
 
 
 def _on_slice(
@@ -70,22 +67,12 @@ def replace_provider(flags: Flags) -> None:
     )
 
 
-@command("state push", f"force {COMMON}", "FILE")
+@command("state push", f"force merge {CONSENTS} {COMMON}", "FILE")
 def push(flags: Flags) -> None:
     """Replace this project's part with a file, or with standard input for -."""
     with click.open_file(flags.arguments[0], "rb") as source:
-        file = statefile.parse(source.read())
-    takes = [str(entry.address) for entry in file.entries().values() if entry.is_live]
-    with TemporaryDirectory(prefix="polystate-") as folder:
-        (Path(folder) / "pushed").write_bytes(file.render())
-        _on_slice(
-            flags,
-            "push",
-            [*flags.switches("force"), f"{folder}/pushed"],
-            targets=[],
-            writes=True,
-            takes=takes,
-        )
+        data = source.read()
+    here().push(data, flags.options(), force=flags.on("force"), merge=flags.on("merge"))
 
 
 state = click.Group(

@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from polystate import first_manifest, manifest, streams, summary
-from polystate.cli.flags import COMMON, INIT, Flags, command
+from polystate.cli.flags import COMMON, CONSENTS, INIT, Flags, command
 from polystate.options import Options
 from polystate.project import Project
 from polystate_core.errors import Invalid, PolystateError
 
-_PLANNING = f"var var-file target replace refresh parallelism allow-dependents json compact-warnings {COMMON}"
+_PLANNING = f"var var-file target replace refresh parallelism {CONSENTS} json compact-warnings {COMMON}"
 
 
 def here() -> Project:
@@ -83,7 +83,7 @@ def _plan_and_apply(flags: Flags, options: Options) -> None:
     project.apply(made, options.for_saved_plan())
 
 
-@command("import", f"var var-file parallelism {COMMON}", "ADDRESS ID")
+@command("import", f"var var-file parallelism {CONSENTS} {COMMON}", "ADDRESS ID")
 def import_(flags: Flags) -> None:
     """Bring an existing object into this project. A free address is claimed."""
     address, object_id = flags.arguments

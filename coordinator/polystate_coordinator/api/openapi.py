@@ -54,11 +54,10 @@ def _operation(route: Route, schema_of: dict[Any, Any], components: dict[str, An
             "default": {"description": "Not done.", **content(ErrorReply)},
         },
     }
-    sent = route.types.get("data") or route.types.get("asked")
-    if sent and route.method == "GET":
-        fields = components[schema_of[sent]["$ref"].rpartition("/")[2]]["properties"]
+    if route.has_query:
+        fields = components[schema_of[route.types["asked"]]["$ref"].rpartition("/")[2]]["properties"]
         parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
         operation["responses"]["414"] = {"description": "The URL is past 8 KB.", "content": {"text/html": {}}}
-    elif sent:
+    if route.method != "GET" and (sent := route.types.get("data") or route.types.get("asked")):
         operation["requestBody"] = {"required": True, **content(sent)}
     return operation

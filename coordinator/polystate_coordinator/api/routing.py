@@ -1,7 +1,7 @@
 """Routes as typed functions. Their signatures drive both validation and the OpenAPI document.
 
-A handler takes a `Call`, then by name: path parameters, `asked` (the query of a GET, else the JSON
-body) and `data` (an uploaded state).
+A handler takes a `Call`, then by name: path parameters, `asked` (the query of a GET or an upload,
+else the JSON body) and `data` (an uploaded state).
 """
 
 import base64
@@ -90,6 +90,10 @@ class Route:
     def types(self) -> dict[str, Any]:
         return get_type_hints(self.handler, include_extras=True)
 
+    @property
+    def has_query(self) -> bool:
+        return "asked" in self.types and (self.method == "GET" or "data" in self.types)
+
     def serve(self, **texts: str) -> Response:
         path = {
             name: _converted(text, PATH_TYPES[name], f"The {name} in the path")
@@ -100,11 +104,11 @@ class Route:
         arguments = {name: value for name, value in path.items() if name in self.types}
         if "data" in self.types:
             arguments["data"] = _body(call.stack.settings.max_upload_mb, "POLYSTATE_MAX_UPLOAD_MB")
-        elif "asked" in self.types and self.method == "GET":
+        if self.has_query:
             arguments["asked"] = _converted(request.args.to_dict(), self.types["asked"], "The query")
         elif "asked" in self.types:
             data = _body(call.stack.settings.max_request_mb, "POLYSTATE_MAX_REQUEST_MB")
-            arguments["asked"] = _decoded(data, self.types["asked"])
+            arguments["asked"] = decoded(data, self.types["asked"])
         reply = self.handler(call, **arguments)
         if isinstance(reply, Response):
             return reply
@@ -139,7 +143,7 @@ def _converted(given: object, kind: Any, what: str) -> Any:
         raise Invalid(f"{what} is not valid: {problem}.", "Nothing was changed.") from None
 
 
-def _decoded(data: bytes, kind: Any) -> Any:
+def decoded(data: bytes, kind: Any) -> Any:
     try:
         return msgspec.json.decode(data or b"{}", type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as problem:

@@ -2,8 +2,8 @@
 
 from polystate_coordinator import logs
 from polystate_coordinator.api.roles import Allowed
-from polystate_coordinator.api.routing import Call, Routes
-from polystate_coordinator.services import plans, recovery, runs, transfers, writes
+from polystate_coordinator.api.routing import Call, Routes, decoded
+from polystate_coordinator.services import approvals, recovery, runs, transfers, writes
 from polystate_core import wire
 from polystate_core.wire import Changes, RunState
 
@@ -38,6 +38,15 @@ def keep_errored_state(call: Call, project: str, run: str, data: bytes) -> Chang
     return recovery.keep(call.stack, call.state_id, call.caller, project, run, data)
 
 
+@routes.add("POST", f"{_PROJECT}/runs/{{run}}/errored/preview", Allowed.APPLY)
+def preview_errored_state(
+    call: Call, project: str, run: str, asked: wire.RecoveryPreview, data: bytes
+) -> Changes:
+    """Show what recovering an errored.tfstate would do, and keep nothing."""
+    choices = decoded(asked.recovery.encode(errors="replace"), wire.Recovery)
+    return recovery.preview(call.stack, call.state_id, call.caller, project, run, choices, data)
+
+
 @routes.add("POST", f"{_PROJECT}/runs/{{run}}/recover", Allowed.APPLY)
 def recover(call: Call, project: str, run: str, asked: wire.Recovery) -> Changes:
     """Merge or discard a run's kept write."""
@@ -52,8 +61,8 @@ def heartbeat(call: Call) -> RunState:
 
 @routes.add("POST", f"{_RUN}/plans", Allowed.RUN)
 def record_plan(call: Call, asked: wire.PlanRecord) -> Changes:
-    """Record the guard's verdict on a plan, by the plan's hash."""
-    return plans.record(call.stack, call.run, asked)
+    """Have a plan judged. It is then saved by its hash, or the run takes its claims to apply it."""
+    return approvals.record(call.stack, call.run, asked)
 
 
 @routes.add("POST", f"{_RUN}/finish", Allowed.RUN)
@@ -72,5 +81,4 @@ def read_slice(call: Call) -> bytes:
 @routes.add("POST", f"{_RUN}/tfstate", Allowed.RUN)
 def write_slice(call: Call, data: bytes) -> Changes:
     """Upload the run's slice."""
-    writes.accept(call.stack, call.run, data)
-    return Changes()
+    return writes.accept(call.stack, call.run, data)

@@ -7,6 +7,7 @@ from polystate_coordinator.services import (
     conflicts,
     jobs,
     owners,
+    recovery,
     restore,
     runs,
     shared_file,
@@ -81,7 +82,7 @@ def list_conflicts(call: Call, asked: rows.ConflictFilter) -> list[rows.Conflict
 @routes.add("POST", f"{_STATE}/conflicts/{{number}}/resolve", Allowed.ADMIN)
 def resolve_conflict(call: Call, number: int, asked: rows.Resolution) -> rows.ConflictRow:
     """Close a conflict and leave the state as it is."""
-    return conflicts.resolve(call.stack, call.state_id, call.actor, number, asked.note)
+    return recovery.resolve(call.stack, call.state_id, call.actor, number, asked.note)
 
 
 @routes.add("GET", f"{_STATE}/leftovers", Allowed.AUDITOR)

@@ -30,6 +30,9 @@ class Version(Base):
     added: Mapped[list[str]] = mapped_column(default=list, deferred_group="addresses")
     changed: Mapped[list[str]] = mapped_column(default=list, deferred_group="addresses")
     removed: Mapped[list[str]] = mapped_column(default=list, deferred_group="addresses")
+    # Instances, and the modules and resources that went whole.
+    moved: Mapped[dict[str, str]] = mapped_column(default=dict, deferred_group="addresses")
+    forgotten: Mapped[list[str]] = mapped_column(default=list, deferred_group="addresses")
 
     @classmethod
     def concerns(cls, project: str) -> ColumnElement[bool]:

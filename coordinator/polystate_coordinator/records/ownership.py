@@ -9,6 +9,7 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from polystate_coordinator.records.base import Base, Created, Id, ProjectId, StateId
 from polystate_core.ownership import Owner
 from polystate_core.slices import Private
+from polystate_core.statefile import SERIAL_STEP
 
 
 class State(Base):
@@ -62,6 +63,8 @@ class Project(Base):
     outputs_stale: Mapped[bool] = mapped_column(default=False)
     warning: Mapped[str] = mapped_column(default="")
     retired: Mapped[bool] = mapped_column(default=False)
+    # Of its shares that have ended, so that an old branch cannot bring back a grant that was revoked.
+    former_grants: Mapped[dict[str, list[str]]] = mapped_column(default=dict)
 
     @property
     def private(self) -> Private:
@@ -72,7 +75,7 @@ class Project(Base):
         return Owner(self.name, self.repo)
 
     def mark_changed(self, by: str, at_least: int = 0) -> None:
-        self.serial = max(self.serial + 1, at_least)
+        self.serial = max(self.serial + SERIAL_STEP, at_least)
         self.changed_by = by
 
 
@@ -99,6 +102,7 @@ class Offer(Base):
     project_id: Mapped[ProjectId]
     address: Mapped[str]
     recipient: Mapped[str]
+    allow_dependents: Mapped[bool] = mapped_column(default=False)
 
 
 class Tombstone(Base):
@@ -107,6 +111,20 @@ class Tombstone(Base):
     id: Mapped[Id]
     state_id: Mapped[StateId] = mapped_column(index=True)
     address: Mapped[str]
+    project: Mapped[str | None]  # whose objects were there
+    version: Mapped[int | None]  # that took them away
+    lifted_for: Mapped[list[str]] = mapped_column(default=list)
+
+
+class Reliance(Base):
+    """The shares that objects may be built on, kept for their next owner while they have none."""
+
+    __tablename__ = "reliances"
+
+    id: Mapped[Id]
+    state_id: Mapped[StateId] = mapped_column(index=True)
+    address: Mapped[str]
+    uses: Mapped[list[str]]
 
 
 class Forgotten(Base):

@@ -40,10 +40,16 @@ class Run(Base):
     status: Mapped[str]
     waiting_for: Mapped[list[str]] = mapped_column(default=list)
     superseded: Mapped[bool] = mapped_column(default=False)
+    claimed: Mapped[bool] = mapped_column(default=False)  # it has taken the claims on its scope
+    stopping: Mapped[bool] = mapped_column(
+        default=False
+    )  # unlocked, while its Terraform may still be at work
     scope: Mapped[list[str]] = mapped_column(default=list)
     uses: Mapped[list[str]] = mapped_column(default=list)
     exports: Mapped[list[str]] = mapped_column(default=list)
-    vacates: Mapped[list[str]] = mapped_column(default=list)  # tombstoned once they are empty
+    # What its plan or its command says that it will do. Its writes show what it did.
+    forgets: Mapped[list[str]] = mapped_column("vacates", default=list, deferred_group="intent")
+    moves: Mapped[dict[str, str]] = mapped_column(default=dict, deferred_group="intent")
     shares_read: Mapped[dict[str, str]] = mapped_column(default=dict)
     serial: Mapped[int] = mapped_column(default=0)  # of the slice that it was served, or last uploaded
     base_version: Mapped[int] = mapped_column(default=0)  # the state's version that its slice was cut from
@@ -91,7 +97,7 @@ class Upload(Base):
     digest: Mapped[str]
     serial: Mapped[int]
     key: Mapped[str | None]  # None once it has expired
-    status: Mapped[str]  # committed, outdated, kept, recovered or discarded
+    status: Mapped[str]  # committed, outdated, kept, recovered, discarded or resolved
     reason: Mapped[str] = mapped_column(default="")
     seconds: Mapped[float] = mapped_column(default=0.0)  # from its arrival to its commit
     created_at: Mapped[Created]

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from polystate_coordinator.records import FailedLogin, Run, Token, now
-from polystate_coordinator.services import audit, projects, states
+from polystate_coordinator.services import audit, leases, projects, states
 from polystate_coordinator.services.transactions import SYSTEM, changing
 from polystate_coordinator.stack import Stack
 from polystate_core.errors import Invalid, NotFound, TooMany, Unauthenticated
@@ -140,7 +140,19 @@ def revoke(stack: Stack, actor: str, token_id: str) -> TokenRow:
         if token is None:
             raise NotFound("There is no token with that id.", "`polystate admin token list` shows the ids.")
         revoke_where(db, actor, Token.id == token_id)
-        return msgspec.convert(token, TokenRow, from_attributes=True)
+    end_revoked_runs(stack, actor)
+    return msgspec.convert(token, TokenRow, from_attributes=True)
+
+
+def end_revoked_runs(stack: Stack, actor: str) -> None:
+    """If a crash comes first, the next look at the leases does it."""
+    with stack.database.read() as db:
+        busy = db.scalars(
+            select(Run.state_id).where(Run.status.in_(leases.ACTIVE), Run.superseded).distinct()
+        ).all()
+    for state_id in busy:
+        with changing(stack, state_id, actor) as txn:
+            leases.lapse(txn)
 
 
 def revoke_where(db: Session, actor: str, *conditions: ColumnElement[bool]) -> None:
@@ -150,4 +162,4 @@ def revoke_where(db: Session, actor: str, *conditions: ColumnElement[bool]) -> N
             db, "token.revoked", actor, f"{token.name}#{token.id}", state=token.state, project=token.project
         )
         # Its runs can read no more, and what they upload is kept aside rather than lost.
-        db.execute(update(Run).where(Run.token_id == token.id).values(superseded=True))
+        db.execute(update(Run).where(Run.token_id == token.id).values(superseded=True, stopping=False))

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterable
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import ColumnElement, func, or_, select
 
-from polystate_coordinator.records import Claim, Event, Forgotten, Offer, Project
+from polystate_coordinator.records import Claim, Event, Forgotten, Offer, Project, Reliance, Version
 from polystate_coordinator.services import conflicts, leases, shares, tombstones
 from polystate_coordinator.services.transactions import Txn
 from polystate_core.addresses import Address, AddressSet, parse
@@ -50,7 +50,7 @@ def standing(
         forgotten=AddressSet.parse(
             row.address for row in txn.rows(Forgotten, Forgotten.project == project.name)
         ),
-        tombstones=tombstones.addresses_of(txn),
+        tombstones=tombstones.binding(txn, project.name),
         may_adopt=may_adopt,
         former=_former(txn, project, checkout) if checkout else {},
     )
@@ -111,14 +111,37 @@ def take(
         project.mark_changed(f"{txn.actor}, by claiming {gains[0]}")
     project.retired = False
     unforget(txn, new)
+    _inherit_uses(txn, project, new)
     shares.follow_claims(txn, new.roots)
     conflicts.close_granted(txn, project.name, new)
     check_count(txn, project, txn.db.scalar(select(func.count()).where(Claim.project_id == project.id)) or 0)
     return notes
 
 
+def _inherit_uses(txn: Txn, project: Project, new: AddressSet) -> None:
+    """It counts as using whatever those objects may be built on, until it applies them in full."""
+    for row in txn.rows(Reliance):
+        if new.overlapping(parse(row.address)):
+            project.uses = sorted({*project.uses, *row.uses})
+            txn.db.delete(row)
+            for rest in remainder(parse(row.address), new, txn.file):
+                txn.db.add(Reliance(state_id=row.state_id, address=str(rest), uses=row.uses))
+
+
+def altered(txn: Txn, versions: ColumnElement[bool]) -> AddressSet:
+    """The entries whose live objects those versions changed."""
+    query = select(Version.altered).where(Version.state_id == txn.state.id, versions)
+    return AddressSet.parse({text for texts in txn.db.scalars(query) for text in texts})
+
+
 def _claim(txn: Txn, project: Project, address: Address, **more: object) -> Claim:
     return Claim(state_id=txn.state.id, project=project, address=str(address), root=address.root, **more)
+
+
+def offered_with_consent(txn: Txn, project: Project, wanted: AddressSet) -> bool:
+    """Whether the project is taking an offer whose maker allowed it to end a share."""
+    offers = txn.rows(Offer, Offer.recipient == project.name, Offer.allow_dependents.is_(True))
+    return wanted.overlaps(parse(offer.address) for offer in offers)
 
 
 def cut_out(txn: Txn, addresses: AddressSet, keeping: Project | None = None) -> dict[Address, str]:
@@ -132,8 +155,11 @@ def cut_out(txn: Txn, addresses: AddressSet, keeping: Project | None = None) -> 
             txn.db.add(_claim(txn, claim.project, rest, since=claim.since))
         if claim.project is not keeping:
             lost |= dict.fromkeys(taken, claim.project.name)
-            if any(map(txn.file.live, taken)):
-                claim.project.mark_changed(f"{txn.actor}, by taking {taken[0]} from it")
+            parts = [parse(claim.address) if each.contains(parse(claim.address)) else each for each in taken]
+            for part in filter(txn.file.live, parts):
+                claim.project.mark_changed(f"{txn.actor}, by taking {part} from it")
+                if claim.project.uses:
+                    txn.db.add(Reliance(state_id=txn.state.id, address=str(part), uses=claim.project.uses))
     for offer in txn.rows(Offer):
         if addresses.covers(parse(offer.address)) and not (keeping and offer.project_id == keeping.id):
             txn.db.delete(offer)

@@ -10,7 +10,7 @@ from polystate_coordinator.records import Conflict, Project, Run
 from polystate_coordinator.services.transactions import Txn, changing, reading
 from polystate_coordinator.stack import Stack
 from polystate_core.addresses import AddressSet, parse
-from polystate_core.errors import NotFound, Refused, WrongMoment
+from polystate_core.errors import NotFound, Refused
 from polystate_core.listings import ConflictFilter, ConflictKind, ConflictRow, Party
 from polystate_core.ownership import NOTHING_CHANGED, Contested, Dispute, shell_word
 
@@ -93,11 +93,15 @@ def report_disputes(txn: Txn, asker: Party, disputes: list[Dispute]) -> None:
 
 
 @contextmanager
-def recording_refusals(stack: Stack, state_id: int, actor: str, asker: Party) -> Iterator[None]:
+def recording_refusals(
+    stack: Stack, state_id: int, actor: str, asker: Party, *, dry_run: bool = False
+) -> Iterator[None]:
     """A refusal rolls its own transaction back, so it is recorded in another."""
     try:
         yield
     except Refused as refusal:
+        if dry_run:
+            raise
         with changing(stack, state_id, actor) as txn:
             disputes = refusal.disputes if isinstance(refusal, Contested) else []
             address = disputes[0].address if disputes else None
@@ -124,33 +128,31 @@ def close_granted(txn: Txn, project: str, claims: AddressSet) -> None:
             close(txn, [conflict], f"{project} now owns it.")
 
 
-def require_unblocked(txn: Txn, project: str) -> None:
-    for conflict in open_ones(
-        txn, Conflict.project == project, Conflict.kind.in_(("kept-write", "outside-write"))
-    ):
+def kept_writes(txn: Txn) -> list[tuple[Conflict, Run]]:
+    query = select(Conflict, Run).join(Run, Run.id == Conflict.subject).order_by(Conflict.id)
+    found = query.where(
+        Conflict.state_id == txn.state.id, Conflict.status == "open", Conflict.kind == "kept-write"
+    )
+    return [(conflict, run) for conflict, run in txn.db.execute(found)]
+
+
+def require_unblocked(txn: Txn, project: str, scope: AddressSet) -> None:
+    """A kept write also stops whoever has since been given a part of its run's scope."""
+    blocking = open_ones(txn, Conflict.project == project, Conflict.kind.in_(("kept-write", "outside-write")))
+    blocking += [conflict for conflict, run in kept_writes(txn) if scope.overlaps(map(parse, run.scope))]
+    for conflict in blocking:
         raise Refused(
             f"Conflict #{conflict.id} ({conflict.kind}) blocks {project}'s applies: {conflict.detail}",
             "\n  ".join([f"{NOTHING_CHANGED}\nTo end it, run one of:", *_commands(txn, conflict)]),
         )
 
 
-def resolve(stack: Stack, state_id: int, actor: str, conflict_id: int, note: str) -> ConflictRow:
-    with changing(stack, state_id, actor) as txn:
-        conflict = next(iter(txn.rows(Conflict, Conflict.id == conflict_id)), None)
-        if conflict is None:
-            raise NotFound(
-                f"State {txn.state.name} has no conflict {conflict_id}.", "`polystate conflicts` lists them."
-            )
-        if conflict.status == "open":
-            if conflict.kind == "kept-write" and not note:
-                raise WrongMoment(
-                    f"Conflict {conflict_id} stands for a write that may be the only record of live objects.",
-                    "\n  ".join(
-                        ["Give a --note to let applies go on without it, or run one of:", *conflict.commands]
-                    ),
-                )
-            close(txn, [conflict], note)
-        return _row(txn, conflict)
+def find(txn: Txn, conflict_id: int) -> Conflict:
+    for conflict in txn.rows(Conflict, Conflict.id == conflict_id):
+        return conflict
+    raise NotFound(
+        f"State {txn.state.name} has no conflict {conflict_id}.", "`polystate conflicts` lists them."
+    )
 
 
 def listing(stack: Stack, state_id: int, asked: ConflictFilter) -> list[ConflictRow]:
@@ -162,15 +164,18 @@ def listing(stack: Stack, state_id: int, asked: ConflictFilter) -> list[Conflict
     if asked.before:
         query = query.where(Conflict.id < asked.before)
     with reading(stack, state_id, contents=False) as txn:
-        return [_row(txn, conflict) for conflict in txn.db.scalars(query)]
+        return [as_row(txn, conflict) for conflict in txn.db.scalars(query)]
+
+
+def how_to_resolve(txn: Txn, conflict: Conflict) -> str:
+    return f"polystate admin resolve {conflict.id} --state {txn.state.name} --note TEXT"
 
 
 def _commands(txn: Txn, conflict: Conflict) -> list[str]:
-    resolve = f"polystate admin resolve {conflict.id} --state {txn.state.name} --note TEXT"
-    return [*conflict.commands, resolve] if conflict.status == "open" else []
+    return [*conflict.commands, how_to_resolve(txn, conflict)] if conflict.status == "open" else []
 
 
-def _row(txn: Txn, conflict: Conflict) -> ConflictRow:
+def as_row(txn: Txn, conflict: Conflict) -> ConflictRow:
     fields = {name: getattr(conflict, name, None) for name in ConflictRow.__struct_fields__}
     fields |= {"projects": [side["project"] for side in conflict.sides], "commands": _commands(txn, conflict)}
     return msgspec.convert(fields, ConflictRow)

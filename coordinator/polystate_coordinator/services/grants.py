@@ -5,8 +5,9 @@ from dataclasses import replace
 import msgspec
 
 from polystate_coordinator.records import Plan, Run
-from polystate_coordinator.services import claims, conflicts, leases, plans, shares, sweeps
+from polystate_coordinator.services import claims, conflicts, gate, leases, plans, shares, sweeps
 from polystate_coordinator.services.transactions import Txn
+from polystate_core import gate as gate_rules
 from polystate_core import leftovers, ownership, protocol, slices
 from polystate_core.addresses import AddressSet, parse
 from polystate_core.errors import Invalid
@@ -53,14 +54,16 @@ class Terms:
     def ask_for_locks(self) -> None:
         self.run.scope, self.run.uses = self.settlement.scope.texts(), self.settlement.uses.texts()
 
+    def require_unblocked(self) -> None:
+        if self.run.mode == "apply":
+            conflicts.require_unblocked(self.txn, self.run.project.name, self.settlement.scope)
+
 
 def start(terms: Terms) -> None:
-    """The run's turn has come: take its claims, and record what it is given."""
+    """The run's turn has come: record what it is given."""
     txn, run, settled = terms.txn, terms.run, terms.settlement
     project, reading = run.project, run.mode == "read"
     record = msgspec.json.decode(terms.plan.record, type=PlanRecord) if terms.plan else None
-    if run.mode == "apply":
-        conflicts.require_unblocked(txn, project.name)
     if terms.plan:
         plans.require_fresh(txn, terms.plan.run)
     published, notes = shares.read(
@@ -71,10 +74,15 @@ def start(terms: Terms) -> None:
     if run.mode in ("plan", "apply"):
         notes += shares.unregistered(txn, project, terms.checkout, settled.scope)
         conflicts.close_withdrawn(txn, run.party, ["overlap", "unowned"])
+    if record and record.destroy:
+        run.command = "destroy"
     if run.writes:
-        notes += _take(terms)
-    if terms.plan and record:
-        plans.enforce(txn, run, record, terms.plan.run)
+        leases.supersede(txn, leases.locks_of(run))
+        txn.audit("run.started", run.command, project=project.name, run=run.id)
+    if run.mode == "edit":
+        _check_edit(terms)
+    elif run.writes and (record or not run.asked.records_plan):
+        notes += clear(txn, run, record, terms)
     # The whole scope, since a `moved` or `removed` block can take away a share that is no longer declared.
     exports = shares.exports(txn, terms.checkout, settled.scope) if run.mode in ("plan", "apply") else []
 
@@ -105,28 +113,64 @@ def start(terms: Terms) -> None:
     run.grant = msgspec.json.encode(grant)
 
 
-def _take(terms: Terms) -> list[str]:
+def clear(txn: Txn, run: Run, plan: PlanRecord | None, terms: Terms | None = None) -> list[str]:
+    """Judge a plan, and have a run that is to apply it take its claims. A share may have gained users since."""
+    terms = terms or Terms(txn, run)
+    asked, scope, notes = terms.asked, AddressSet.parse(run.scope), list[str]()
+    given: list[RunRequest | PlanRecord] = [run.asked, *([plan] if plan else [])]
+    consent = gate_rules.consent(
+        allow_dependents=any(each.allow_dependents for each in given)
+        or claims.offered_with_consent(txn, run.project, scope),
+        allow_duplicates=any(each.allow_duplicates for each in given),
+    )
+    with gate.judging(txn, consent, notes, scope.roots) as facts:
+        if run.writes and not run.claimed:
+            notes += take_claims(terms)
+        if plan:
+            ended = [*map(parse, plan.destroys_shares), *shares.destroyed_with_no_object(txn, asked, scope)]
+            # A plan to destroy names an object only by the address that it is first moved to.
+            ended += [move.source for move in terms.settlement.moves if move.source.root != move.to.root]
+            facts.ended_shares, facts.leaving = ended, AddressSet.parse([*plan.forgets, *plan.deletes])
+            facts.imports = {parse(address): digest for address, digest in plan.imports.items()}
+            _note_intent(run, plan, terms.checkout)
+    return notes
+
+
+def _note_intent(run: Run, plan: PlanRecord, checkout: Checkout) -> None:
+    removed = AddressSet.parse(checkout.removed)
+    forgets = {str(removed.covering(address) or address) for address in map(parse, plan.forgets)}
+    moves = {str(parse(source)): str(parse(to)) for source, to in plan.moves.items()}
+    if run.writes:
+        run.forgets, run.moves = sorted(forgets), run.moves | moves
+
+
+def _check_edit(terms: Terms) -> None:
+    """Its upload is judged too, but by then Terraform has reported success."""
+    txn, run, asked = terms.txn, terms.run, terms.asked
+    targets, takes = list(map(parse, asked.targets)), list(map(parse, asked.takes))
+    with gate.judging(txn, gate_rules.consent(allow_dependents=asked.allow_dependents), []) as facts:
+        refilled = AddressSet(takes).roots  # a move inside a module takes nothing from it
+        facts.ended_shares = shares.emptied(
+            txn, [at for at in targets if at.is_root_call or at.root not in refilled]
+        )
+    if takes:
+        run.moves = {str(source): str(to) for source, to in zip(targets, takes, strict=False)}
+    else:
+        run.forgets = list(map(str, targets))
+
+
+def take_claims(terms: Terms) -> list[str]:
     txn, run, settled = terms.txn, terms.run, terms.settlement
-    project = run.project
-    leases.supersede(txn, leases.locks_of(run))
+    project, run.claimed = run.project, True
     project.repo, project.warning = run.repo or project.repo, ""
     # Recorded before the apply, so that a share cannot be destroyed under a consumer that then crashes.
     project.uses = sorted({*project.uses, *run.uses})
+    run.moves = run.moves | {
+        str(move.source): str(move.to) for move in settled.moves if move.source != move.to
+    }
     sweeps.prune_before_claiming(txn, terms.standing, settled.wanted)
     notes = claims.take(txn, project, settled.wanted, reserve=False, run=run.id)
-    notes += shares.grant(txn, project, terms.checkout, settled.scope, explicit=False)
-    targets, takes = list(map(parse, terms.asked.targets)), list(map(parse, terms.asked.takes))
-    if run.mode == "apply":
-        moves = [(parse(move.source), parse(move.to)) for move in terms.checkout.moved]
-        vacated = ownership.vacated(moves, settled.scope)
-    else:
-        if not terms.asked.allow_dependents:
-            refilled = AddressSet(takes).roots  # a move inside a module takes nothing from it
-            shares.require_unused(txn, [at for at in targets if at.is_root_call or at.root not in refilled])
-        vacated = ownership.vacated(zip(targets, takes, strict=False), settled.scope) if takes else targets
-    run.vacates = [str(address) for address in vacated if txn.file.holds(address)]
-    txn.audit("run.started", run.command, project=project.name, run=run.id)
-    return notes
+    return notes + shares.grant(txn, project, terms.checkout, settled.scope, explicit=False)
 
 
 def _warnings(terms: Terms) -> list[str]:

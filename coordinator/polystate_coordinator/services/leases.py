@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import lru_cache
 
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import ColumnElement, exists, select, update
 
-from polystate_coordinator.records import Project, Run, now
+from polystate_coordinator.records import Project, Run, Token, now
 from polystate_coordinator.services import jobs
 from polystate_coordinator.services.transactions import Txn
 from polystate_coordinator.stack import Stack
@@ -59,6 +59,8 @@ def waits_for(txn: Txn, run: Run) -> list[str]:
     if run.writes:
         earlier = writers(txn, Run.status == "waiting", Run.number < run.number)
         ids = locks.writer_waits_for(locks_of(run), running_writers(txn), earlier)
+        stopping = writers(txn, Run.stopping.is_(True), Run.heartbeat_at >= _cutoff(txn))
+        ids += locks.heir_waits_for(locks_of(run), stopping)
     else:
         ids = locks.plan_waits_for(locks_of(run), running_writers(txn))
     return [f"{other.label}, {other.status}" for other in txn.rows(Run, Run.id.in_(ids[:10]))] if ids else []
@@ -66,6 +68,8 @@ def waits_for(txn: Txn, run: Run) -> list[str]:
 
 def require_free(txn: Txn, addresses: Iterable[Address], project: str = "") -> None:
     """For changes made outside a run: they must not pull anything from under a running writer."""
+    if txn.dry_run:
+        return
     lapse(txn)
     wanted = Locks("", project, AddressSet(addresses), AddressSet())
     for writer in running_writers(txn):
@@ -99,14 +103,17 @@ def supersede_writers_of(txn: Txn, addresses: Iterable[Address]) -> None:
 
 
 def lapse(txn: Txn) -> None:
-    for run in txn.rows(Run, Run.status.in_(ACTIVE), Run.heartbeat_at < _cutoff(txn)):
-        end(txn, run, "abandoned" if run.status == "running" else "cancelled")
+    """End the runs that have fallen silent, and those whose token was revoked."""
+    revoked = exists().where(Token.id == Run.token_id, Token.revoked_at.is_not(None))
+    for run in txn.rows(Run, Run.status.in_(ACTIVE), (Run.heartbeat_at < _cutoff(txn)) | revoked):
+        lost = "abandoned" if run.heartbeat_at < _cutoff(txn) else "unlocked"
+        end(txn, run, lost if run.status == "running" else "cancelled")
 
 
 def end(txn: Txn, run: Run, status: str) -> None:
     wrote = run.writes and run.started_at is not None
     run.status, run.ended_at, run.waiting_for, run.grant = status, txn.now, [], None
-    if wrote and status in LOST:
+    if wrote and run.claimed and status in LOST:
         run.project.warning = (
             f"Run {run.id} of this project stopped without finishing. It may have created objects that the "
             f"state does not record. If it left an errored.tfstate, run: polystate recover {run.id}"

@@ -52,7 +52,8 @@ def unbind(stack: Stack, actor: str, binding_id: int) -> BindingRow:
         db.delete(binding)
         detail = f"Repo {binding.repo_id} at {binding.issuer}."
         audit.record(db, "binding.removed", actor, detail, state=binding.state, project=binding.project)
-        return _row(binding)
+    access.end_revoked_runs(stack, actor)
+    return _row(binding)
 
 
 def _row(binding: Binding) -> BindingRow:

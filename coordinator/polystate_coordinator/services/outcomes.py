@@ -16,7 +16,7 @@ def record(txn: Txn, run: Run, outcome: Outcome) -> list[str]:
         _report_trespasses(txn, run, outcome.trespasses)
     elif outcome.status == "done" and run.mode in ("plan", "apply") and not run.asked.targets:
         conflicts.close_withdrawn(txn, run.party, ["trespass"])
-    if not run.writes or run.superseded:
+    if not (run.writes and run.claimed) or run.superseded:
         return []
     leases.withdraw_warning(run)
     asked = _as_planned(txn, run)
@@ -37,6 +37,9 @@ def _record_apply(txn: Txn, run: Run, asked: RunRequest, outcome: Outcome) -> No
     assert asked.checkout is not None
     declared = ownership.declared_claims(asked.checkout)
     project.declared, project.outputs_stale = declared.texts(), not outcome.outputs_current
+    if outcome.status == "done":
+        gone = shares.destroyed_with_no_object(txn, asked, AddressSet.parse(run.scope))
+        shares.flag(txn, {str(at) for at in gone} - {*outcome.published}, run.label, objects=True)
     shares.publish(txn, run, outcome.published)
     if asked.destroy and not any(map(txn.file.live, mine)):
         project.uses, project.shares_applied = [], {}

@@ -4,7 +4,8 @@ from polystate_coordinator.services import claims, conflicts, ledger, versions
 from polystate_coordinator.services.transactions import Txn
 from polystate_core import jsontext, patches
 from polystate_core.addresses import AddressSet
-from polystate_core.statefile import StateFile
+from polystate_core.patches import Patch
+from polystate_core.statefile import SERIAL_STEP, StateFile
 
 ACTOR = "outside writer"
 
@@ -13,13 +14,9 @@ def absorb(txn: Txn, found: StateFile, etag: str) -> None:
     """The file always wins, and what it replaced stays in the history to be restored."""
     state = txn.state
     patch = patches.between(txn.file, found)
-    # Where the file merely lags behind a version that is still to be put, nobody else wrote.
-    for _, pending in ledger.patches_of(txn.stack, ledger.since(txn.db, state.id, state.flushed)):
-        for theirs, ours in zip(patch.parts, pending.parts, strict=True):
-            for key, (before, _) in ours.items():
-                if key in theirs and jsontext.same(theirs[key][1], before):
-                    del theirs[key]
-    state.etag, state.file_serial = etag, max(state.file_serial, found.serial)
+    reached = min(max(0, (found.serial - state.file_serial) // SERIAL_STEP), state.version - state.flushed)
+    _leave_out_lag(txn, patch, state.flushed + reached)
+    state.etag, state.file_serial = etag, max(state.file_serial, found.serial - reached * SERIAL_STEP)
     if not patch.touches_file:
         return
     in_step = state.flushed == state.version
@@ -42,3 +39,16 @@ def absorb(txn: Txn, found: StateFile, etag: str) -> None:
                     f"polystate admin restore --project {project} --version {state.version - 1} --state {state.name}"
                 ],
             )
+
+
+def _leave_out_lag(txn: Txn, patch: Patch, reached: int) -> None:
+    """Where the file holds what it held at version `reached`, it only lags, and nobody else wrote."""
+    expected: list[dict[str, bytes | None]] = [{} for _ in patch.parts]
+    for version, pending in ledger.patches_of(txn.stack, ledger.since(txn.db, txn.state.id, reached)):
+        for known, changes in zip(expected, pending.parts, strict=True):
+            for key, (before, after) in changes.items():
+                known[key] = after if version.kind == "outside" else known.get(key, before)
+    for theirs, known in zip(patch.parts, expected, strict=True):
+        for key in known.keys() & theirs.keys():
+            if jsontext.same(theirs[key][1], known[key]):
+                del theirs[key]

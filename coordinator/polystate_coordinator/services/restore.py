@@ -1,27 +1,34 @@
 """Putting back one project's part, or what one sweep pruned, as a new version."""
 
-import msgspec
+from datetime import datetime
 
-from polystate_coordinator.records import Conflict, Project, Version
+import msgspec
+from sqlalchemy import select
+
+from polystate_coordinator.records import Conflict, Event, Project, Version
 from polystate_coordinator.services import (
     claims,
     conflicts,
+    gate,
     leases,
     ledger,
     outputs,
     projects,
     shared_file,
-    tombstones,
     versions,
 )
-from polystate_coordinator.services.transactions import Txn, changing
+from polystate_coordinator.services.transactions import Txn
 from polystate_coordinator.stack import Stack
-from polystate_core import jsontext, ownership, patches
+from polystate_core import gate as gate_rules
+from polystate_core import jsontext, ownership, patches, rewinding
 from polystate_core.addresses import AddressSet
 from polystate_core.errors import Invalid, NotFound, StalePlan, WrongMoment
+from polystate_core.gate import Kind
 from polystate_core.listings import Restore
+from polystate_core.moves import Moves
 from polystate_core.ownership import NOTHING_CHANGED
-from polystate_core.patches import Patch
+from polystate_core.patches import Patch, Summary
+from polystate_core.rewinding import Since
 from polystate_core.slices import Private
 from polystate_core.statefile import Entry
 from polystate_core.wire import Changes
@@ -30,15 +37,26 @@ from polystate_core.wire import Changes
 def restore(stack: Stack, state_id: int, actor: str, asked: Restore) -> Changes:
     if not (bool(asked.project) == bool(asked.version) != bool(asked.undo)):
         raise Invalid("Name a project and a version, or else the version of a sweep to undo.")
-    shared_file.settle(stack, state_id)
-    with (changing if asked.dry_run else shared_file.editing)(stack, state_id, actor) as txn:
-        if asked.project and asked.version:
-            return _rewind(txn, projects.find(txn, asked.project), _version(txn, asked.version), asked)
-        assert asked.undo
-        return _undo(txn, _version(txn, asked.undo), dry_run=asked.dry_run)
+    consent = gate_rules.consent(
+        Kind.DROP, allow_dependents=asked.allow_dependents, allow_duplicates=asked.allow_duplicates
+    )  # the preview names what it drops
+    with shared_file.editing(stack, state_id, actor, dry_run=asked.dry_run) as txn:
+        notes, before = list[str](), txn.state.version
+        with gate.judging(txn, consent, notes) as facts:
+            if asked.project and asked.version:
+                facts.newer = claims.altered(txn, Version.number > asked.version)
+                summary = _rewind(txn, projects.find(txn, asked.project), asked, facts.newer, notes)
+            else:
+                sweep = _version(txn, asked.undo)
+                facts.newer = claims.altered(txn, Version.at >= _forgotten_at(txn, sweep))
+                summary = _undo(txn, sweep, notes)
+        if txn.state.version > before and not asked.dry_run:
+            then = f" Plan {asked.project} to compare it with what runs." if asked.project else ""
+            notes.append(f"Written as version {txn.state.version}.{then}")
+        return versions.as_changes(txn, summary, before, notes)
 
 
-def _version(txn: Txn, number: int) -> Version:
+def _version(txn: Txn, number: int | None) -> Version:
     for version in txn.rows(Version, Version.number == number):
         return version
     raise NotFound(f"State {txn.state.name} has no version {number}.", "`polystate history` lists them.")
@@ -49,7 +67,16 @@ def _now(txn: Txn, key: str) -> bytes | None:
     return entry.raw if entry else None
 
 
-def _undo(txn: Txn, sweep: Version, *, dry_run: bool) -> Changes:
+def _forgotten_at(txn: Txn, sweep: Version) -> datetime:
+    """From then on, what the sweep pruned may have been imported somewhere else."""
+    given_up = select(Event.root, Event.at).where(
+        Event.state == txn.state.name, Event.kind == "claim.forgotten"
+    )
+    roots = set(sweep.roots)
+    return min([sweep.at, *(at for root, at in txn.db.execute(given_up) if root in roots)])
+
+
+def _undo(txn: Txn, sweep: Version, notes: list[str]) -> Summary:
     if sweep.kind != "sweep":
         raise Invalid(
             f"Version {sweep.number} was not written by a sweep.",
@@ -73,81 +100,58 @@ def _undo(txn: Txn, sweep: Version, *, dry_run: bool) -> Changes:
                 NOTHING_CHANGED,
             )
     if not patch.entries:
-        return Changes(["All that the sweep pruned is back already."], version=txn.state.version)
-    notes = ["Forgotten objects come back unowned: assign them. Husks and orphan data are pruned again."]
-    if dry_run:
-        return versions.as_changes(patches.summarise(patch.entries), txn.state.version, notes)
+        notes.append("All that the sweep pruned is back already.")
+        return Summary()
+    notes.append("Forgotten objects come back unowned: assign them. Husks and orphan data are pruned again.")
     touched = AddressSet(map(patches.address_of, patch.entries))
     leases.require_free(txn, touched)
     claims.unforget(txn, touched)
-    summary = versions.record(txn, "restore", patch)
-    return versions.as_changes(
-        summary, txn.state.version, [*notes, f"Written as version {txn.state.version}."]
-    )
+    return versions.record(txn, "restore", patch)
 
 
-def _rewind(txn: Txn, project: Project, target: Version, asked: Restore) -> Changes:
+def _rewind(txn: Txn, project: Project, asked: Restore, altered: AddressSet, notes: list[str]) -> Summary:
+    target = _version(txn, asked.version)
     later = txn.rows(Version, Version.number > target.number, Version.concerns(project.name))
     if asked.previewed_at and any(version.number > asked.previewed_at for version in later):
         raise StalePlan(
             f"{project.name}'s part has changed since the preview.", f"{NOTHING_CHANGED}\nTry again."
         )
-    patch, private, notes = _earlier_part(txn, project, later)
+    since, private = _since(txn, project, later, versions.moves_since(txn, target.number), altered)
+    mine, claimed = claims.of(txn, project), AddressSet(claims.owners(txn))
+    entries, staying = rewinding.rewind(project.name, txn.file, since, mine, claimed)
+    notes += staying
     if private.differs(project.private):
         notes.append("Its root outputs and root data sources go back too.")
-    elif not (patch.entries or notes):
+    elif not (entries or notes):
         notes.append(f"{project.name}'s part is as it was at version {target.number}.")
-    if asked.dry_run:
-        return versions.as_changes(patches.summarise(patch.entries), txn.state.version, notes)
 
-    leases.require_free(txn, map(patches.address_of, patch.entries), project.name)
-    returning = [patches.address_of(key) for key, (_, after) in patch.entries.items() if after]
+    leases.require_free(txn, map(patches.address_of, entries), project.name)
+    returning = [patches.address_of(key) for key, (before, after) in entries.items() if after and not before]
     standing = claims.standing(txn, project, map(str, returning), may_adopt=False)
-    notes += claims.take(
-        txn, project, ownership.settle_editing(standing, [], returning).wanted, reserve=False
-    )
-    tombstones.lift(txn, AddressSet(returning), project.name)
-    summary = patches.Summary()
+    taken = claims.take(txn, project, ownership.settle_editing(standing, [], returning).wanted, reserve=False)
+    notes += [] if txn.dry_run else taken
+    patch, summary = Patch(entries), Summary()
     if outputs.replace(txn, project, private, patch) or patch.entries:
         summary = versions.record(txn, "restore", patch, project=project)
-        notes.append(
-            f"Written as version {txn.state.version}. Plan {project.name} to compare it with what runs."
-        )
     undone = (
         Conflict.kind == "outside-write",
         Conflict.project == project.name,
         Conflict.version > target.number,
     )
     conflicts.close(txn, conflicts.open_ones(txn, *undone), f"Restored to version {target.number}.")
-    return versions.as_changes(summary, txn.state.version, notes)
+    return summary
 
 
-def _earlier_part(txn: Txn, project: Project, later: list[Version]) -> tuple[Patch, Private, list[str]]:
-    """What takes back the `later` versions, as far as they touched what is still the project's to change."""
+def _since(
+    txn: Txn, project: Project, later: list[Version], moves: list[Moves], altered: AddressSet
+) -> tuple[Since, Private]:
+    """What the `later` versions replaced, in the shared file and outside it."""
     earlier: dict[str, bytes | None] = {}
-    written_by_it: set[str] = set()
-    private = project.private
+    written, bypassed, private = set[str](), set[str](), project.private
     for version, patch in ledger.patches_of(txn.stack, reversed(later)):
         earlier |= {key: before for key, (before, _) in patch.entries.items()}
-        written_by_it.update(patch.entries if version.project == project.name else ())
+        written.update(patch.entries if version.project == project.name else ())
+        bypassed.update(patch.entries if version.kind == "outside" else ())
         if packed := patch.private_before.get(project.name):
             private = msgspec.msgpack.decode(packed, type=Private)
-    mine, claimed = claims.of(txn, project), AddressSet(claims.owners(txn))
-    patch, notes = Patch(), []
-    for key, was in earlier.items():
-        address, present = patches.address_of(key), _now(txn, key)
-        if jsontext.same(was, present):
-            continue
-        # A claim lapses when its objects are destroyed, so an empty place may be taken again.
-        vacant = key in written_by_it and present is None and not claimed.covers(address)
-        if mine.covers(address) or vacant:
-            patch.entries[key] = present, was
-        elif key in written_by_it:
-            notes.append(f"{address} is no longer {project.name}'s, and stays as it is.")
-    if notes:
-        # What it moved may be among what has left it, and two projects must not manage one object.
-        moved = tombstones.addresses_of(txn)
-        for key in [key for key in patch.entries if moved.covers(patches.address_of(key))]:
-            del patch.entries[key]
-            notes.append(f"{patches.address_of(key)} was moved away or forgotten, and does not come back.")
-    return patch, private, notes
+    return Since(earlier, written, bypassed, moves, altered), private

@@ -88,6 +88,7 @@ def _enqueue(txn: Txn, run: Run, project: str) -> None:
     # Checked now as well as at its turn, so that nobody waits only to be refused.
     terms = grants.Terms(txn, run)
     terms.ask_for_locks()
+    terms.require_unblocked()
     txn.db.add(run)
     txn.db.flush()
     run.waiting_for = leases.waits_for(txn, run)
@@ -123,7 +124,7 @@ def authenticate(stack: Stack, run_id: str, credential: str, source: str) -> Run
 def heartbeat(stack: Stack, run: Run) -> RunState:
     # Outside the state's mutex, so that a busy state cannot make a lease lapse.
     with stack.database.write() as db:
-        alive = update(Run).where(Run.number == run.number, Run.status.in_(leases.ACTIVE))
+        alive = update(Run).where(Run.number == run.number, Run.status.in_(leases.ACTIVE) | Run.stopping)
         status = db.scalar(alive.values(heartbeat_at=now()).returning(Run.status))
         if status == "running" == run.status:
             return _state(db, stack, run, with_grant=False)
@@ -170,8 +171,6 @@ def _try_to_run(
         leases.lapse(txn)
         run = txn.db.get_one(Run, number)
         native = _needs_native_lock(txn.state, run)
-        if run.status == "waiting" and run.superseded:  # its token was revoked
-            leases.end(txn, run, "cancelled")
         if run.status == "waiting":
             run.waiting_for = leases.waits_for(txn, run)
             if native and not run.waiting_for and adoption.is_their_turn(txn):
@@ -185,6 +184,7 @@ def _try_to_run(
             terms.ask_for_locks()
             run.waiting_for = leases.waits_for(txn, run)
             if not run.waiting_for:
+                terms.require_unblocked()
                 grants.start(terms)
         elif revives:
             leases.revive(txn, run)
@@ -214,6 +214,7 @@ def finish(stack: Stack, run: Run, outcome: Outcome) -> Changes:
             leases.end(txn, run, outcome.status)
         elif run.status == "unlocked" and outcome.status != "abandoned":
             leases.withdraw_warning(run)
+        run.stopping = False
     _let_go(stack, txn.state, run)
     return Changes(notes)
 
@@ -221,6 +222,7 @@ def finish(stack: Stack, run: Run, outcome: Outcome) -> Changes:
 def unlock(stack: Stack, state_id: int, actor: str, run_id: str) -> RunRow:
     with changing(stack, state_id, actor) as txn:
         run = find(txn, run_id)
+        run.stopping = run.writes and run.status == "running"  # so a second unlock ends that wait too
         if run.status in leases.ACTIVE:
             leases.end(txn, run, "unlocked")
         elif run.status != "unlocked":

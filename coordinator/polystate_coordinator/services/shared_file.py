@@ -12,7 +12,7 @@ from polystate_coordinator.stack import Stack
 from polystate_coordinator.storage import Changed, Missing
 from polystate_core import statefile
 from polystate_core.errors import BrokenState, Invalid, Locked, TooLarge, WrongMoment
-from polystate_core.statefile import StateFile
+from polystate_core.statefile import SERIAL_STEP, StateFile
 
 
 def settle(stack: Stack, state_id: int) -> None:
@@ -37,8 +37,13 @@ def flush(stack: Stack, state_id: int) -> None:
 
 
 @contextmanager
-def editing(stack: Stack, state_id: int, actor: str) -> Iterator[Txn]:
+def editing(stack: Stack, state_id: int, actor: str, *, dry_run: bool = False) -> Iterator[Txn]:
     """A transaction during which nobody else can write the file, and after which the file holds its changes."""
+    if dry_run:
+        settle(stack, state_id)
+        with changing(stack, state_id, actor, dry_run=True) as txn:
+            yield txn
+        return
     with _holding(stack, state_id):
         adoption.take_lock(stack, _row(stack, state_id))
         _catch_up(stack, state_id)
@@ -140,7 +145,8 @@ def _read(stack: Stack, state: State) -> tuple[StateFile, str]:
 
 def _put(stack: Stack, state: State, expected: str | None) -> None:
     file = ledger.current(stack, state.id).file
-    serial = state.file_serial + 1
+    # A step for each version, so that after a crash the serial tells which of them the file has reached.
+    serial = state.file_serial + max(1, SERIAL_STEP * (file.serial - state.flushed))
     data = replace(file, serial=serial).pieces()
     storage, key = stack.shelf(state)
     etag = storage.put_if(key, data, expected)

@@ -1,17 +1,18 @@
 """Granting, publishing and reading shares."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
+from sqlalchemy import select
 
-from polystate_coordinator.records import Claim, Project, Run, Share
+from polystate_coordinator.records import Claim, Project, Reliance, Run, Share
 from polystate_coordinator.services.transactions import Txn
-from polystate_core import guard, shares
+from polystate_core import shares
 from polystate_core.addresses import Address, AddressSet, parse
 from polystate_core.errors import Refused
 from polystate_core.ownership import NOTHING_CHANGED
 from polystate_core.shares import Published
-from polystate_core.wire import Checkout, Export
+from polystate_core.wire import Checkout, Export, RunRequest
 
 
 def _at(txn: Txn, addresses: Iterable[str]) -> dict[str, Share]:
@@ -57,6 +58,8 @@ def grant(txn: Txn, project: Project, checkout: Checkout, scope: AddressSet, *, 
     notes = []
     for address, grants in asked.items():
         if address not in recorded:
+            allowed = grants if explicit else project.former_grants.get(address, grants)
+            grants = [each for each in grants if each in allowed]
             txn.db.add(Share(state_id=txn.state.id, project=project, address=address, grants=grants))
         elif explicit and recorded[address].grants != grants:
             recorded[address].grants = grants
@@ -64,6 +67,10 @@ def grant(txn: Txn, project: Project, checkout: Checkout, scope: AddressSet, *, 
             continue
         notes.append(f"{address} is shared with {', '.join(grants) or 'nobody'}.")
         txn.audit("share.granted", notes[-1], project=project.name, address=address)
+        if grants != asked[address]:
+            notes.append(
+                "Those are the grants that it had before. To give the manifest's, run: polystate register"
+            )
     for address, share in recorded.items():
         # The row stays, with no grant, so that an old branch's apply cannot share it again.
         if explicit and share.grants and address not in asked and scope.covers(parse(address)):
@@ -89,16 +96,41 @@ def exports(txn: Txn, checkout: Checkout, scope: AddressSet) -> list[Export]:
     return [_export(txn, address) for address in sorted(addresses) if scope.covers(parse(address))]
 
 
-def require_unused(txn: Txn, addresses: Iterable[Address]) -> None:
-    """Refuse to take away all of a shared module that some project uses."""
+def in_use(txn: Txn, roots: Collection[str] | None, forgotten: AddressSet) -> dict[Address, list[str]]:
+    """The shares that stand, each with the projects and the unowned objects that may be built on it."""
+    query = select(Share.address, Share.project_id).where(Share.state_id == txn.state.id, ~Share.withdrawn)
+    standing = {at: owner for at, owner in txn.db.execute(query) if roots is None or at in roots}
+    users: dict[str, list[str]] = {address: [] for address in standing}
+    if standing:
+        everyone = select(Project.id, Project.name, Project.uses).where(Project.state_id == txn.state.id)
+        for number, name, uses in txn.db.execute(everyone.order_by(Project.name)):
+            for address in (each for each in uses if standing.get(each, number) != number):
+                users[address].append(name)
+        for row in txn.rows(Reliance):
+            if any(not forgotten.covers(entry.address) for entry in txn.file.live(parse(row.address))):
+                for address in standing.keys() & row.uses:
+                    users[address].append(f"the unowned {row.address}")
+    return {parse(address): names for address, names in users.items()}
+
+
+def emptied(txn: Txn, addresses: Iterable[Address]) -> list[Address]:
+    """The shared modules that would have no object left without these."""
     taken = AddressSet(addresses)
 
     def is_emptied(module: Address) -> bool:
         objects = [e.address.with_key(each.key) for e in txn.file.live(module) for each in e.objects()]
         return all(map(taken.covers, objects or [module]))
 
-    shared = _at(txn, taken.roots)
-    guard.check_dependents([_export(txn, address) for address in shared if is_emptied(parse(address))])
+    return [module for module in map(parse, _at(txn, taken.roots)) if is_emptied(module)]
+
+
+def destroyed_with_no_object(txn: Txn, asked: RunRequest, scope: AddressSet) -> list[Address]:
+    """A plan shows no deletion for a module that has only outputs, so the command alone tells that it goes."""
+    if not asked.destroy:
+        return []
+    reach = AddressSet.parse(asked.targets) if asked.targets else scope
+    modules = (parse(at) for at, share in _at(txn, scope.roots).items() if share.published)
+    return [at for at in modules if scope.covers(at) and reach.overlapping(at) and not txn.file.live(at)]
 
 
 def usable(txn: Txn, project: Project, uses: AddressSet) -> list[str]:
@@ -229,4 +261,5 @@ def follow_claims(txn: Txn, roots: Iterable[str]) -> None:
             share.project = claim.project
         else:
             _announce(txn, share, "Withdrawn: no project owns the whole module.")
+            share.project.former_grants = {**share.project.former_grants, address: share.grants}
             txn.db.delete(share)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from polystate_coordinator.records import Conflict, Forgotten, Project, Sighting
-from polystate_coordinator.services import claims, conflicts, jobs, leases, shared_file, versions
+from polystate_coordinator.records import Conflict, Forgotten, Project, Reliance, Sighting
+from polystate_coordinator.services import claims, conflicts, gate, jobs, leases, shared_file, versions
 from polystate_coordinator.services.transactions import Txn, changing, reading
 from polystate_coordinator.stack import Stack
 from polystate_core import leftovers as rules
@@ -24,27 +24,27 @@ class _Survey:
     found: list[tuple[Leftover, LeftoverRow]]
     due: list[Leftover]
     held: list[Leftover]
+    notes: list[str]
 
     def result(self, version: int | None = None) -> Sweep:
         pruned, held = ([str(each.address) for each in part] for part in (self.due, self.held))
-        return Sweep([row for _, row in self.found], pruned, held, version)
+        return Sweep([row for _, row in self.found], pruned, held, version, self.notes)
 
 
 def _survey(txn: Txn) -> _Survey:
     owners = {address: owner.project for address, owner in claims.owners(txn).items()}
     declared = {p.name: AddressSet.parse(p.declared) for p in txn.rows(Project) if p.declared is not None}
-    forgotten = txn.rows(Forgotten)
+    forgotten = {parse(row.address): row for row in txn.rows(Forgotten)}
     since = {(row.kind, row.address): row.since for row in txn.rows(Sighting)}
-    since |= {(Kind.FORGOTTEN, row.address): row.since for row in forgotten}
     # Only where plain Terraform still writes the same file can an unowned entry be somebody's.
     adopting = txn.state.adopting and txn.state.location is not None
     grace = timedelta(seconds=txn.stack.settings.grace_seconds)
     busy = AddressSet(address for writer in leases.answering_writers(txn) for address in writer.scope)
-    survey = _Survey([], [], [])
-    for each in rules.find(
-        txn.file, owners, declared, {parse(row.address): row.project for row in forgotten}
-    ):
+    survey = _Survey([], [], [], rules.spared(txn.file, AddressSet(forgotten), txn.state.name))
+    for each in rules.find(txn.file, owners, declared, {at: row.project for at, row in forgotten.items()}):
         first_seen = since.get((each.kind, str(each.address)), txn.now)
+        if each.kind is Kind.FORGOTTEN:
+            first_seen = [forgotten[at].since for at in each.address.lineage() if at in forgotten][-1]
         due = rules.due(each, since=first_seen, grace=grace, adopting=adopting)
         verdict, reason = rules.verdict(each, adopting=adopting), rules.reason(each, adopting=adopting)
         row = LeftoverRow(
@@ -137,7 +137,8 @@ def _prune(txn: Txn, due: list[Leftover]) -> int:
     patch = Patch(
         {key: (txn.file.groups[each.address.root][key].raw, None) for each in due for key in each.keys}
     )
-    versions.record(txn, "sweep", patch)
+    with gate.judging(txn, (), []):
+        versions.record(txn, "sweep", patch)
     for each in due:
         detail = f"{each.kind}. To undo it: polystate admin restore --undo {txn.state.version} --state {txn.state.name}"
         txn.audit("leftover.pruned", detail, project=each.owner, address=each.address)
@@ -145,8 +146,9 @@ def _prune(txn: Txn, due: list[Leftover]) -> int:
     for sighting in txn.rows(Sighting):
         if (sighting.kind, sighting.address) in pruned:
             txn.db.delete(sighting)
-    # The word was given for these objects, not for whatever comes to the address later.
-    for row in txn.rows(Forgotten):
-        if (Kind.FORGOTTEN, row.address) in pruned:
+    # Consent covered only the objects just pruned, not any that are made at this address later.
+    for row in [*txn.rows(Forgotten), *txn.rows(Reliance)]:
+        assert isinstance(row, Forgotten | Reliance)
+        if not txn.file.within([parse(row.address)]):
             txn.db.delete(row)
     return txn.state.version

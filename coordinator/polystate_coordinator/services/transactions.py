@@ -30,6 +30,7 @@ class Txn:
     actor: str
     now: datetime = field(default_factory=now)
     contents: Cached | None = None
+    dry_run: bool = False
     after_commit: list[Callable[[], object]] = field(default_factory=list)
 
     @property
@@ -68,11 +69,18 @@ class Txn:
 
 
 @contextmanager
-def changing(stack: Stack, state_id: int, actor: str) -> Iterator[Txn]:
-    """Holds the records' mutex: the state's row on PostgreSQL, the whole database on SQLite."""
+def changing(stack: Stack, state_id: int, actor: str, *, dry_run: bool = False) -> Iterator[Txn]:
+    """Holds the records' mutex: the state's row on PostgreSQL, the whole database on SQLite.
+
+    A dry run does all the same work, and is rolled back.
+    """
     with stack.database.local_lock(f"state {state_id}"), stack.database.write() as db:
-        txn = Txn(stack, db, db.get_one(State, state_id, with_for_update={"key_share": True}), actor)
+        state = db.get_one(State, state_id, with_for_update={"key_share": True})
+        txn = Txn(stack, db, state, actor, dry_run=dry_run)
         yield txn
+        if dry_run:
+            db.rollback()
+            return
     if txn.contents:
         stack.cache.put(state_id, txn.contents)
     for action in txn.after_commit:

@@ -1,5 +1,8 @@
 """Changes of ownership outside a run: registering, releasing, assigning, forgetting and retiring."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from sqlalchemy import delete
 
 from polystate_coordinator.records import Binding, Conflict, Forgotten, Offer, Project, Run, Token
@@ -7,6 +10,7 @@ from polystate_coordinator.services import (
     access,
     claims,
     conflicts,
+    gate,
     jobs,
     leases,
     outputs,
@@ -20,9 +24,11 @@ from polystate_coordinator.services import (
 from polystate_coordinator.services.access import Caller
 from polystate_coordinator.services.transactions import Txn, changing
 from polystate_coordinator.stack import Stack
-from polystate_core import ownership
+from polystate_core import gate as gate_rules
+from polystate_core import leftovers, ownership
 from polystate_core.addresses import Address, AddressSet, did_you_mean, parse, parse_claim
 from polystate_core.errors import Invalid, NotFound, Refused
+from polystate_core.gate import Kind
 from polystate_core.listings import Assignment, Forgetting, Party, Retirement
 from polystate_core.ownership import NOTHING_CHANGED, shell_word
 from polystate_core.patches import Patch
@@ -35,23 +41,27 @@ _ASKING = ("overlap", "trespass", "unowned")
 def register(stack: Stack, state_id: int, caller: Caller, name: str, asked: Registration) -> Changes:
     origin, checkout = asked.origin.without_credentials(), asked.checkout
     asker = Party(name, origin.repo, origin.branch, origin.commit, origin.ci_url)
-    shared_file.settle(stack, state_id)
-    with (
-        conflicts.recording_refusals(stack, state_id, caller.actor, asker),
-        changing(stack, state_id, caller.actor) as txn,
-    ):
+    with _asking(stack, state_id, caller, asker, dry_run=asked.dry_run) as txn:
         project = projects.ensure(txn, name)
         standing = claims.standing(txn, project, [], may_adopt=caller.role == "admin", checkout=checkout)
         settled = ownership.settle(standing, checkout, revive=True)
         claims.check_count(txn, project, len(settled.wanted))
         leases.require_free(txn, [each for each in settled.wanted if not standing.mine.covers(each)], name)
-        project.repo = origin.repo or project.repo
-        project.declared, project.uses = settled.declared.texts(), shares.usable(txn, project, settled.uses)
-        sweeps.prune_before_claiming(txn, standing, settled.wanted)
-        notes = claims.take(txn, project, settled.wanted, reserve=True)
-        notes += tombstones.lift(txn, settled.wanted, name)
-        notes += shares.grant(txn, project, checkout, settled.scope, explicit=True)
-        notes += claims.lapse(txn, project, settled.wanted, reserved_too=True)
+        consent = gate_rules.consent(
+            allow_dependents=asked.allow_dependents
+            or claims.offered_with_consent(txn, project, settled.wanted),
+            allow_duplicates=asked.allow_duplicates,
+        )
+        notes: list[str] = []
+        with gate.judging(txn, consent, notes):
+            project.repo, project.declared = origin.repo or project.repo, settled.declared.texts()
+            notes += _register_uses(txn, project, standing.mine, settled.uses)
+            sweeps.prune_before_claiming(txn, standing, settled.wanted)
+            notes += claims.take(txn, project, settled.wanted, reserve=True)
+            is_declared = ownership.declares(settled.wanted, asked.inside)
+            notes += tombstones.lift(txn, name, is_declared)
+            notes += shares.grant(txn, project, checkout, settled.scope, explicit=True)
+            notes += claims.lapse(txn, project, settled.wanted, reserved_too=True)
         conflicts.close_withdrawn(txn, asker, ["overlap", "unowned"])
         txn.audit("project.registered", project=name)
         return Changes(
@@ -59,14 +69,28 @@ def register(stack: Stack, state_id: int, caller: Caller, name: str, asked: Regi
         )
 
 
+@contextmanager
+def _asking(stack: Stack, state_id: int, caller: Caller, asker: Party, *, dry_run: bool) -> Iterator[Txn]:
+    shared_file.settle(stack, state_id)
+    with (
+        conflicts.recording_refusals(stack, state_id, caller.actor, asker, dry_run=dry_run),
+        changing(stack, state_id, caller.actor, dry_run=dry_run) as txn,
+    ):
+        yield txn
+
+
+def _register_uses(txn: Txn, project: Project, mine: AddressSet, uses: AddressSet) -> list[str]:
+    """A checkout that does not name a share says nothing of what the live objects are built on."""
+    named = shares.usable(txn, project, uses)
+    lingering = [at for at in project.uses if at not in named] if any(map(txn.file.live, mine)) else []
+    project.uses = sorted([*named, *lingering])
+    return [f"{project.name} counts as using {at} until it applies in full without it." for at in lingering]
+
+
 def release(stack: Stack, state_id: int, caller: Caller, name: str, asked: Release) -> Changes:
     address = parse_claim(asked.address)
     _one_fate(asked.to, asked.forget)
-    shared_file.settle(stack, state_id)
-    with (
-        conflicts.recording_refusals(stack, state_id, caller.actor, Party(name)),
-        changing(stack, state_id, caller.actor) as txn,
-    ):
+    with _asking(stack, state_id, caller, Party(name), dry_run=asked.dry_run) as txn:
         project = projects.find(txn, name)
         standing = claims.standing(txn, project, [asked.address], may_adopt=False)
         parts = standing.own_part(address)
@@ -74,9 +98,25 @@ def release(stack: Stack, state_id: int, caller: Caller, name: str, asked: Relea
             standing.require(each for each in standing.trespasses(address) if each.owner)
             nearest = did_you_mean(str(address), standing.mine.texts())
             raise Refused(f"Project {name} does not own {address}.", nearest + NOTHING_CHANGED)
-        if asked.to:
-            return Changes([note for part in parts for note in _offer(txn, project, part, asked.to)])
-        return Changes(_give_up(txn, parts, forget=asked.forget, allow_dependents=asked.allow_dependents))
+        notes: list[str] = []
+        with gate.judging(txn, _consent(asked.forget, asked.allow_dependents), notes) as facts:
+            if not asked.to:
+                notes += _give_up(txn, parts, forget=asked.forget)
+            else:
+                notes += [
+                    note
+                    for part in parts
+                    for note in _offer(txn, project, part, asked.to, asked.allow_dependents)
+                ]
+                # A share goes with its module, and ends when that is split.
+                facts.ended_shares = [
+                    parse(part.root) for part in parts if asked.to != name and not part.is_root_call
+                ]
+        return Changes(notes)
+
+
+def _consent(forget: bool, allow_dependents: bool) -> set[Kind]:
+    return gate_rules.consent(*([Kind.DROP] if forget else []), allow_dependents=allow_dependents)
 
 
 def _one_fate(to: str | None, forget: bool) -> None:
@@ -84,14 +124,16 @@ def _one_fate(to: str | None, forget: bool) -> None:
         raise Invalid("--to hands objects over and --forget drops them. Give one of the two.")
 
 
-def _offer(txn: Txn, project: Project, address: Address, recipient: str) -> list[str]:
+def _offer(txn: Txn, project: Project, address: Address, recipient: str, allow_dependents: bool) -> list[str]:
     for offer in txn.rows(Offer, Offer.project_id == project.id):
         if address.overlaps(parse(offer.address)):
             txn.db.delete(offer)
     if recipient == project.name:
         txn.audit("offer.withdrawn", project=project.name, address=address)
         return [f"{address} is offered to nobody."]
-    txn.db.add(Offer(state_id=txn.state.id, project_id=project.id, address=str(address), recipient=recipient))
+    made = Offer(state_id=txn.state.id, project_id=project.id, address=str(address), recipient=recipient)
+    made.allow_dependents = allow_dependents
+    txn.db.add(made)
     txn.audit("offer.made", f"To {recipient}.", project=project.name, address=address)
     notes = [
         f"{address} is offered to {recipient}. "
@@ -104,11 +146,8 @@ def _offer(txn: Txn, project: Project, address: Address, recipient: str) -> list
     return notes
 
 
-def _give_up(txn: Txn, parts: list[Address], *, forget: bool, allow_dependents: bool) -> list[str]:
+def _give_up(txn: Txn, parts: list[Address], *, forget: bool) -> list[str]:
     leases.require_free(txn, parts)
-    if not allow_dependents:
-        # A share ends as soon as no one project owns all of its module.
-        shares.require_unused(txn, [parse(part.root) for part in parts])
     if forget:
         _require_whole(txn, parts)
     addresses = AddressSet(parts)
@@ -120,7 +159,7 @@ def _give_up(txn: Txn, parts: list[Address], *, forget: bool, allow_dependents: 
         if forget and txn.file.within([part]):
             if not txn.rows(Forgotten, Forgotten.address == str(part)):
                 txn.db.add(Forgotten(state_id=txn.state.id, address=str(part), project=loser))
-            tombstones.place(txn, part, loser)
+            tombstones.place(txn, [(part, loser)])
             notes.append(
                 f"{part} is forgotten. After the grace period a sweep drops it from the state and leaves the "
                 "infrastructure running. Until then `admin assign` takes it back, and so does `polystate register` "
@@ -134,6 +173,7 @@ def _give_up(txn: Txn, parts: list[Address], *, forget: bool, allow_dependents: 
             notes.append(f"{part} is released.")
         txn.audit("claim.forgotten" if forget else "claim.released", project=loser, address=part)
     if forget:
+        notes += leftovers.spared(txn.file, addresses, txn.state.name)
         unowned = conflicts.open_ones(txn, Conflict.kind == "unowned")
         conflicts.close(
             txn, [each for each in unowned if addresses.covers(parse(each.address))], "It was forgotten."
@@ -159,12 +199,16 @@ def _require_whole(txn: Txn, parts: list[Address]) -> None:
 
 def assign(stack: Stack, state_id: int, actor: str, asked: Assignment) -> Changes:
     shared_file.settle(stack, state_id)
-    with changing(stack, state_id, actor) as txn:
-        address = claims.checked(txn, parse_claim(asked.address))
+    consent = gate_rules.consent(
+        allow_dependents=asked.allow_dependents, allow_duplicates=asked.allow_duplicates
+    )
+    with changing(stack, state_id, actor, dry_run=asked.dry_run) as txn:
+        address, notes = claims.checked(txn, parse_claim(asked.address)), list[str]()
         leases.require_free(txn, [address])
         is_new = not txn.rows(Project, Project.name == asked.project)
-        notes = claims.take(txn, projects.ensure(txn, asked.project), [address], reserve=True)
-        notes = notes or [f"{asked.project} owns {address} already."]
+        with gate.judging(txn, consent, notes):
+            taken = claims.take(txn, projects.ensure(txn, asked.project), [address], reserve=True)
+            notes += taken or [f"{asked.project} owns {address} already."]
         if is_new:
             notes.append(
                 f"Project {asked.project} is new. If that is a slip, assign it again to the right one."
@@ -173,35 +217,44 @@ def assign(stack: Stack, state_id: int, actor: str, asked: Assignment) -> Change
             notes.append(
                 f"The state holds nothing there yet. {did_you_mean(str(address), txn.file.groups)}".strip()
             )
-        return Changes(notes + tombstones.lift(txn, AddressSet([address]), asked.project))
+
+        def is_meant(tombstone: Address) -> bool:
+            """What was forgotten inside a module stays so when the module changes hands."""
+            return tombstone.contains(address) or (address.contains(tombstone) and txn.file.holds(tombstone))
+
+        return Changes(notes + tombstones.lift(txn, asked.project, is_meant))
 
 
 def forget(stack: Stack, state_id: int, actor: str, asked: Forgetting) -> Changes:
     address = parse_claim(asked.address)
     shared_file.settle(stack, state_id)
-    with changing(stack, state_id, actor) as txn:
+    with changing(stack, state_id, actor, dry_run=asked.dry_run) as txn:
         if not txn.file.within([address]):
             nearest = did_you_mean(str(address), txn.file.groups)
             raise NotFound(f"State {txn.state.name} holds nothing at {address}.", nearest + NOTHING_CHANGED)
-        return Changes(_give_up(txn, [address], forget=True, allow_dependents=asked.allow_dependents))
+        notes: list[str] = []
+        with gate.judging(txn, _consent(True, asked.allow_dependents), notes):
+            notes += _give_up(txn, [address], forget=True)
+        return Changes(notes)
 
 
 def retire(stack: Stack, state_id: int, actor: str, name: str, asked: Retirement) -> Changes:
     _one_fate(asked.to, asked.forget)
     if asked.to == name:
         raise Invalid(f"Project {name} cannot be retired to itself.")
-    with shared_file.editing(stack, state_id, actor) as txn:
+    with shared_file.editing(stack, state_id, actor, dry_run=asked.dry_run) as txn:
         project = projects.find(txn, name)
         mine = claims.of(txn, project).outermost()
         leases.require_free(txn, mine, name)
-        if asked.to:
-            notes = claims.take(txn, projects.find(txn, asked.to), mine, reserve=True)
-        else:
-            notes = _give_up(txn, mine, forget=asked.forget, allow_dependents=asked.allow_dependents)
-        patch = Patch()
-        if outputs.replace(txn, project, Private(), patch):
-            versions.record(txn, "retire", patch, project=project)
-        project.retired, project.declared, project.uses, project.shares_applied = True, None, [], {}
+        notes, patch = list[str](), Patch()
+        with gate.judging(txn, _consent(asked.forget, asked.allow_dependents), notes):
+            if asked.to:
+                notes += claims.take(txn, projects.find(txn, asked.to), mine, reserve=True)
+            else:
+                notes += _give_up(txn, mine, forget=asked.forget)
+            if outputs.replace(txn, project, Private(), patch):
+                versions.record(txn, "retire", patch, project=project)
+            project.retired, project.declared, project.uses, project.shares_applied = True, None, [], {}
         _end_access(txn, project)
         asking = conflicts.open_ones(
             txn, Conflict.project == name, Conflict.kind.in_((*_ASKING, "outside-write"))

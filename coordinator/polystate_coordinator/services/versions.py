@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterable
+from itertools import islice
 
 import msgspec
 from sqlalchemy import select
@@ -9,14 +10,18 @@ from sqlalchemy.orm import undefer_group
 
 from polystate_coordinator.cache import Cached
 from polystate_coordinator.records import Project, Run, Version
-from polystate_coordinator.services import claims, leases, shares
+from polystate_coordinator.services import claims, leases, shares, tombstones
 from polystate_coordinator.services.transactions import Txn, reading
 from polystate_coordinator.stack import Stack
-from polystate_core import patches
+from polystate_core import moves, patches
 from polystate_core.addresses import Address, AddressSet
 from polystate_core.listings import HistoryFilter, VersionRow
+from polystate_core.moves import Moves, Trace
 from polystate_core.patches import Patch, Summary
+from polystate_core.statefile import Entry
 from polystate_core.wire import Changes
+
+_MOST_MOVE_EVENTS = 200  # for one version, whose own record has them all
 
 
 def record(
@@ -27,7 +32,8 @@ def record(
     touched = [patches.address_of(key) for key in patch.entries]
     key = f"{state.blobs}patches/{uuid.uuid4().hex}"
     # The patch holds what is replaced as well, and is stored first: it is the snapshot.
-    txn.stack.storage.put(key, msgspec.msgpack.encode(patch))
+    if not txn.dry_run:
+        txn.stack.storage.put(key, msgspec.msgpack.encode(patch))
     if state.flushed == state.version and not patch.touches_file:
         state.flushed += 1
     state.version += 1
@@ -35,6 +41,8 @@ def record(
 
     roots = sorted({address.root for address in touched})
     concerned = {*([] if kind == "write" else by_owner(txn, touched)), *([project.name] if project else [])}
+    trace = _trace(txn, kind, patch, run) if summary.altered else Trace()
+    recorded = {**trace.instances, **trace.wholes}
     txn.db.add(
         Version(
             state_id=state.id,
@@ -52,6 +60,8 @@ def record(
             added=summary.added,
             changed=summary.changed,
             removed=summary.removed,
+            moved={str(source): str(to) for source, to in recorded.items() if to},
+            forgotten=[str(source) for source, to in recorded.items() if not to],
         )
     )
     by = run.label if run else f"{txn.actor} ({kind}, version {state.version})"
@@ -68,7 +78,43 @@ def record(
         txn.audit(
             f"state.{kind}", f"Version {state.version}.", project=writer, address=root or None, run=run_id
         )
+    _follow(txn, trace, summary, run_id)
     return summary
+
+
+def _trace(txn: Txn, kind: str, patch: Patch, run: Run | None) -> Trace:
+    before, after = (
+        [Entry.parse(raw) for raw in side if raw] for side in zip(*patch.entries.values(), strict=True)
+    )
+    expected = moves.read(run.moves, run.forgets) if run else {}
+    may_destroy = run.mode == "apply" if run else kind == "outside"
+    return moves.trace(before, after, txn.file, expected, may_destroy=may_destroy)
+
+
+def _follow(txn: Txn, trace: Trace, summary: Summary, run: str | None) -> None:
+    """Tombstones and the audit trail follow what the version really did."""
+    if not (trace.wholes or summary.added):
+        return
+    owners = claims.owners(txn, {address.root for address in summary.altered})
+    claimed = AddressSet(owners)
+
+    def owner_of(address: Address) -> str | None:
+        return next((owners[claim].project for claim in claimed.overlapping(address)), None)
+
+    for source, to in islice(trace.wholes.items(), _MOST_MOVE_EVENTS):
+        kind, detail = ("object.moved", f"{source} is now {to}.") if to else ("object.forgotten", "")
+        txn.audit(kind, detail, project=owner_of(source), address=source, run=run)
+    for project in filter(None, dict.fromkeys(map(owner_of, summary.altered))):
+        tombstones.follow_arrivals(
+            txn, project, AddressSet(at for at in summary.altered if owner_of(at) == project)
+        )
+    if vacated := moves.deserving_tombstones(trace.wholes, claimed, txn.file):
+        tombstones.place(txn, ((address, owner_of(address)) for address in vacated), txn.state.version)
+
+
+def moves_since(txn: Txn, number: int) -> list[Moves]:
+    query = select(Version.moved).where(Version.state_id == txn.state.id, Version.number > number)
+    return [moves.read(moved) for moved in txn.db.scalars(query.order_by(Version.number)) if moved]
 
 
 def by_owner(txn: Txn, addresses: Iterable[Address]) -> dict[str, list[Address]]:
@@ -82,7 +128,9 @@ def by_owner(txn: Txn, addresses: Iterable[Address]) -> dict[str, list[Address]]
     return found
 
 
-def as_changes(summary: Summary, version: int, notes: Iterable[str] = ()) -> Changes:
+def as_changes(txn: Txn, summary: Summary, before: int, notes: Iterable[str]) -> Changes:
+    """A dry run names the version that it started from."""
+    version = before if txn.dry_run else txn.state.version
     return Changes(list(notes), summary.added, summary.changed, summary.removed, version)
 
 
@@ -108,6 +156,8 @@ def history(stack: Stack, state_id: int, asked: HistoryFilter) -> list[VersionRo
                 v.changed,
                 v.removed,
                 v.expired,
+                v.moved,
+                v.forgotten,
             )
             for v in found
         ]

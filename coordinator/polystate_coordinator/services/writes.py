@@ -12,19 +12,23 @@ from polystate_coordinator.records import Run, State, Upload
 from polystate_coordinator.services import (
     claims,
     conflicts,
+    gate,
+    grants,
     ledger,
     outputs,
     shared_file,
-    tombstones,
     versions,
 )
 from polystate_coordinator.services.transactions import Txn, changing, reading
 from polystate_coordinator.stack import Stack
+from polystate_core import gate as gate_rules
 from polystate_core import patches, slices, statefile
 from polystate_core.addresses import AddressSet
 from polystate_core.errors import BrokenState, Locked, Refused, WrongMoment
+from polystate_core.gate import Kind
 from polystate_core.patches import Patch
 from polystate_core.statefile import StateFile
+from polystate_core.wire import Changes
 
 
 def slice_of(stack: Stack, run: Run) -> bytes:
@@ -35,14 +39,14 @@ def slice_of(stack: Stack, run: Run) -> bytes:
     with reading(stack, run.state_id) as txn:
         run = txn.db.get_one(Run, run.number)
         scope, project = AddressSet.parse(run.scope), run.project
-        file = txn.file if run.writes else _readable(txn, run, scope)
+        file = txn.file if run.writes and run.claimed else _readable(txn, run, scope)
         return slices.cut(
             file, scope, project.private, exports=run.exports, lineage=project.lineage, serial=run.serial
         )
 
 
 def _readable(txn: Txn, run: Run, scope: AddressSet) -> StateFile:
-    """A run that only reads holds no claim and no lock, so its scope may have become another project's."""
+    """A run that has taken no claim may find that its scope has become another project's."""
     if all(map(claims.of(txn, run.project).covers, scope)):
         return txn.file
     standing = claims.standing(txn, run.project, run.scope, may_adopt=run.may_adopt)
@@ -60,7 +64,7 @@ class Stored:
 
     file: StateFile
     digest: str
-    key: str
+    key: str  # empty in a dry run, which stores nothing
 
     def row(self, txn: Txn, run: Run, status: str) -> Upload:
         row = Upload(state_id=run.state_id, run=run, digest=self.digest, key=self.key, status=status)
@@ -79,20 +83,25 @@ class Stored:
         )
 
 
-def store(stack: Stack, run: Run, data: bytes) -> Stored:
+def read(stack: Stack, run: Run, data: bytes, key: str) -> Stored:
     # A plan's token must not be able to block applies by having a write kept.
     if not run.writes or run.started_at is None:
         raise Refused(f"Run {run.id} was never allowed to write.", "Nothing was changed.")
     file = statefile.parse(data, max_depth=stack.settings.max_json_depth)
-    with stack.database.read() as db:
-        key = f"{db.get_one(State, run.state_id).blobs}uploads/{uuid.uuid4().hex}.tfstate"
-    stack.storage.put(key, data)
     return Stored(file, hashlib.sha256(data).hexdigest(), key)
 
 
-def accept(stack: Stack, run: Run, data: bytes) -> None:
+def store(stack: Stack, run: Run, data: bytes) -> Stored:
+    with stack.database.read() as db:
+        key = f"{db.get_one(State, run.state_id).blobs}uploads/{uuid.uuid4().hex}.tfstate"
+    stored = read(stack, run, data, key)
+    stack.storage.put(key, data)
+    return stored
+
+
+def accept(stack: Stack, run: Run, data: bytes) -> Changes:
     arrived = time.monotonic()
-    stored = store(stack, run, data)
+    stored, notes = store(stack, run, data), list[str]()
     if run.status != "running":
         # It held no lock meanwhile, so plain Terraform may have written.
         with suppress(BrokenState):
@@ -100,8 +109,8 @@ def accept(stack: Stack, run: Run, data: bytes) -> None:
     ledger.current(stack, run.state_id)
     with changing(stack, run.state_id, run.actor) as txn:
         run = txn.db.get_one(Run, run.number)
-        upload = stored.repeat_of(txn, run) or _commit(txn, run, stored)
-    if upload.status in ("kept", "discarded"):
+        upload = stored.repeat_of(txn, run) or _commit(txn, run, stored, notes)
+    if upload.status in ("kept", "discarded", "resolved"):
         raise WrongMoment(
             f"The write was kept aside: {upload.reason}.", f"To merge it, run: polystate recover {run.id}"
         )
@@ -111,21 +120,35 @@ def accept(stack: Stack, run: Run, data: bytes) -> None:
     with stack.database.write() as db:
         untimed = update(Upload).where(Upload.id == upload.id, Upload.seconds == 0)
         db.execute(untimed.values(seconds=time.monotonic() - arrived))
+    return Changes(notes)
 
 
-def _commit(txn: Txn, run: Run, stored: Stored) -> Upload:
-    scope, project = AddressSet.parse(run.scope), run.project
-    write = slices.sort_upload(stored.file, scope, project.private, run.exports)
+def _commit(txn: Txn, run: Run, stored: Stored, notes: list[str]) -> Upload:
+    scope = AddressSet.parse(run.scope)
+    write = slices.sort_upload(stored.file, scope, run.project.private, run.exports)
     if reason := _objection(txn, run, stored.file, write):
         return keep_aside(txn, run, stored, reason)
-    patch = Patch(slices.merge(txn.file, scope, write.entries))
     run.serial = stored.file.serial
-    # Terraform also uploads when nothing has changed. A version for that would void saved plans.
-    if outputs.replace(txn, project, write.private, patch) or patch.entries:
-        versions.record(txn, "write", patch, project=project, run=run)
-        tombstones.follow_write(txn, run)
+    if run.mode == "edit":
+        # An edit changes no infrastructure, so refusing it loses nothing. Its client has judged what it drops.
+        asked = run.asked
+        consent = gate_rules.consent(
+            Kind.DROP, allow_dependents=asked.allow_dependents, allow_duplicates=asked.allow_duplicates
+        )
+        with gate.judging(txn, consent, notes):
+            notes += grants.take_claims(grants.Terms(txn, run))
+            _merge(txn, run, scope, write)
+    else:
+        _merge(txn, run, scope, write)  # its plan was judged, and what it did has happened
     run.base_version = txn.state.version
     return stored.row(txn, run, "committed")
+
+
+def _merge(txn: Txn, run: Run, scope: AddressSet, write: slices.Write) -> None:
+    patch = Patch(slices.merge(txn.file, scope, write.entries))
+    # Terraform also uploads when nothing has changed. A version for that would void saved plans.
+    if outputs.replace(txn, run.project, write.private, patch) or patch.entries:
+        versions.record(txn, "write", patch, project=run.project, run=run)
 
 
 def _objection(txn: Txn, run: Run, file: StateFile, write: slices.Write) -> str | None:
@@ -135,6 +158,8 @@ def _objection(txn: Txn, run: Run, file: StateFile, write: slices.Write) -> str 
         return "the run had been superseded by another writer or by an admin"
     if run.status not in ("running", "abandoned", "unlocked"):
         return "the run had already ended"
+    if run.mode == "apply" and not run.claimed:
+        return "the run never recorded its plan"
     if file.lineage != run.project.lineage:
         return "it has another lineage than the slice that the run was served"
     if file.serial < run.serial:

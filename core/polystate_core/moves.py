@@ -1,0 +1,97 @@
+"""What a change really moved or forgot, as pairs of addresses, and following an address through them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from polystate_core import objects
+from polystate_core.addresses import Address, AddressSet, parse
+from polystate_core.blocks import Block
+from polystate_core.objects import Identity
+from polystate_core.statefile import Entry, StateFile
+
+Moves = Mapping[Address, Address | None]  # by source: where to, or None for forgotten
+
+
+@dataclass(frozen=True)
+class Trace:
+    instances: Moves = field(default_factory=dict)
+    wholes: Moves = field(default_factory=dict)  # the same, told by whole modules and resources where true
+
+
+def read(moved: Mapping[str, str], forgotten: Iterable[str] = ()) -> dict[Address, Address | None]:
+    return {**dict.fromkeys(map(parse, forgotten)), **{parse(at): parse(to) for at, to in moved.items()}}
+
+
+def carry(moves: Moves, address: Address) -> Address | None:
+    """Where the narrowest move that holds `address` takes it."""
+    for wider in reversed(list(address.lineage())) if moves else ():
+        if (to := moves.get(wider)) and (carried := Block(wider, to).carry(address)):
+            return carried
+    return None
+
+
+def follow(history: Iterable[Moves], address: Address) -> Address:
+    """Where an instance is after these versions, oldest first."""
+    for moves in history:
+        address = carry(moves, address) or address
+    return address
+
+
+def trace(
+    before: Iterable[Entry], after: Iterable[Entry], result: StateFile, expected: Moves, *, may_destroy: bool
+) -> Trace:
+    """`expected` is what the plan or the command said. It counts only as far as the entries bear it out.
+
+    Any other object that left is found again by its identity. If not, it was forgotten, unless the writer
+    `may_destroy`.
+    """
+    left, arrived, filled = objects.compare(before, after)
+    free: dict[Identity, list[Address]] = {}
+    for each in reversed(arrived):
+        free.setdefault(each.identity, []).append(each.address)
+    to_forget = AddressSet(source for source, to in expected.items() if to is None)
+    found: dict[Address, Address | None] = {}
+    for address, identity in left:
+        if (to := carry(expected, address)) in filled:
+            found[address] = to
+        elif free.get(identity):
+            found[address] = free[identity].pop()
+        elif to_forget.covers(address) or not may_destroy:
+            found.setdefault(address, None)
+    return Trace(found, _wholes(found, expected, result))
+
+
+def _wholes(found: Moves, expected: Moves, result: StateFile) -> Moves:
+    sources = AddressSet(found)
+
+    def is_true(source: Address, to: Address | None) -> bool:
+        under = sources.overlapping(source)
+        return all(found[each] == (to and Block(source, to).carry(each)) for each in under) and bool(
+            (to and source.overlaps(to)) or not result.holds(source)
+        )
+
+    wholes: dict[Address, Address | None] = {}
+    tried: set[Address] = set()
+    for address, to in found.items():
+        if any(wider in wholes for wider in address.lineage()):
+            continue
+        named = [(wider, expected[wider]) for wider in address.lineage() if wider in expected]
+        resource = address.claimable, to and to.claimable
+        for whole in named if named and named[0][0] != address else [resource] if to or not named else []:
+            if whole[0] not in tried and is_true(*whole):
+                wholes[whole[0]] = whole[1]
+                break
+            tried.add(whole[0])
+        else:
+            wholes[address] = to
+    return wholes
+
+
+def deserving_tombstones(moves: Moves, claims: AddressSet, result: StateFile) -> list[Address]:
+    """Inside one claim, an old branch's plan shows the swap itself, so a move there leaves none."""
+    return [
+        source
+        for source, to in moves.items()
+        if not result.holds(source)
+        and (to is None or claims.covering(source) not in (None, claims.covering(to)))
+    ]
