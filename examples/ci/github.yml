@@ -68,5 +68,5 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: errored-state
-          path: errored.tfstate
+          path: errored.tfstate*
           if-no-files-found: ignore

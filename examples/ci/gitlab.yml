@@ -42,4 +42,4 @@ apply:
   artifacts:
     when: on_failure
     access: developer
-    paths: [errored.tfstate]
+    paths: [errored.tfstate, errored.tfstate.run]
