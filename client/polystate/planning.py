@@ -49,7 +49,7 @@ def target_flags(session: Session, asked: list[Address]) -> list[str]:
         served, chosen = statefile.parse(session.run.read_slice()), AddressSet(targets)
         moves = blocks.pending(blocks.read(checkout.moved), served.instances(scope))
         targets += [
-            move.source for move in moves if chosen.covers(move.to) and not chosen.covers(move.source)
+            move.old_target for move in moves if chosen.covers(move.to) and not chosen.covers(move.source)
         ]
     return [f"-target={address}" for address in dict.fromkeys(targets)]
 

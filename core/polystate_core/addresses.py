@@ -235,6 +235,10 @@ class AddressSet:
         wider = [each for each in address.lineage() if each in self._members and each != address]
         return wider + self._below.get(address, [])
 
+    def under(self, address: Address) -> list[Address]:
+        """The members that `address` contains."""
+        return self._below.get(address, [])
+
     def overlaps(self, addresses: Iterable[Address]) -> bool:
         return any(map(self.overlapping, addresses))
 

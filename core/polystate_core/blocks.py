@@ -35,6 +35,11 @@ class Pending(NamedTuple):
     to: Address
     chain: tuple[Block, ...]
 
+    @property
+    def old_target(self) -> Address:
+        """The -target that takes in its old address, and no object that stays where it is."""
+        return self.source if _kind(self.chain[0]) == "instance" else self.source.claimable
+
     def carry(self, part: Address) -> Address:
         """Where a module or resource around the instance ends up."""
         for block in self.chain:

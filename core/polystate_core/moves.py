@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
 from polystate_core import objects
 from polystate_core.addresses import Address, AddressSet, parse
@@ -16,6 +17,7 @@ Moves = Mapping[Address, Address | None]  # by source: where to, or None for for
 class Trace:
     instances: Moves = field(default_factory=dict)
     wholes: Moves = field(default_factory=dict)  # the same, told by whole modules and resources where true
+    vacated: Moves = field(default_factory=dict)  # those of `wholes` that left nothing behind
 
 
 def read(moved: Mapping[str, str], forgotten: Iterable[str] = ()) -> dict[Address, Address | None]:
@@ -58,40 +60,34 @@ def trace(
             found[address] = free[identity].pop()
         elif to_forget.covers(address) or not may_destroy:
             found.setdefault(address, None)
-    return Trace(found, _wholes(found, expected, result))
+    occupied = result.occupied({address.root for address in found})
+    wholes = _wholes(found, expected, occupied)
+    return Trace(found, wholes, {source: to for source, to in wholes.items() if not occupied.under(source)})
 
 
-def _wholes(found: Moves, expected: Moves, result: StateFile) -> Moves:
+def _wholes(found: Moves, expected: Moves, occupied: AddressSet) -> Moves:
     sources = AddressSet(found)
 
+    @cache
     def is_true(source: Address, to: Address | None) -> bool:
-        under = sources.overlapping(source)
-        return all(found[each] == (to and Block(source, to).carry(each)) for each in under) and bool(
-            (to and source.overlaps(to)) or not result.holds(source)
-        )
+        agrees = all(found[each] == (to and Block(source, to).carry(each)) for each in sources.under(source))
+        return agrees and bool((to and source.overlaps(to)) or not occupied.under(source))
 
     wholes: dict[Address, Address | None] = {}
-    tried: set[Address] = set()
     for address, to in found.items():
-        if any(wider in wholes for wider in address.lineage()):
-            continue
+        # As the plan or the command named it, or else by its resource. One key that was forgotten stays one.
         named = [(wider, expected[wider]) for wider in address.lineage() if wider in expected]
-        resource = address.claimable, to and to.claimable
-        for whole in named if named and named[0][0] != address else [resource] if to or not named else []:
-            if whole[0] not in tried and is_true(*whole):
-                wholes[whole[0]] = whole[1]
-                break
-            tried.add(whole[0])
-        else:
-            wholes[address] = to
+        resource = [(address.claimable, to and to.claimable)] if to or address not in expected else []
+        candidates = sorted([*named, *resource], key=lambda each: each[0] == address)
+        source, destination = next((each for each in candidates if is_true(*each)), (address, to))
+        wholes[source] = destination
     return wholes
 
 
-def deserving_tombstones(moves: Moves, claims: AddressSet, result: StateFile) -> list[Address]:
+def deserving_tombstones(vacated: Moves, claims: AddressSet) -> list[Address]:
     """Inside one claim, an old branch's plan shows the swap itself, so a move there leaves none."""
     return [
         source
-        for source, to in moves.items()
-        if not result.holds(source)
-        and (to is None or claims.covering(source) not in (None, claims.covering(to)))
+        for source, to in vacated.items()
+        if to is None or claims.covering(source) not in (None, claims.covering(to))
     ]

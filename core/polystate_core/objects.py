@@ -12,6 +12,7 @@ from polystate_core.addresses import Address
 from polystate_core.statefile import Entry, ObjectId
 
 _NOTHING = Raw(b"null")
+_NO_ID = (None, "", "none", "-", "static")  # every random_password, for one, has the id "none"
 
 
 class _Attributes(Struct):
@@ -43,7 +44,7 @@ def _identity(resource_type: str, raw: bytes) -> Identity:
     attributes = bytes(msgspec.json.decode(raw, type=_Instance).attributes)
     named = msgspec.json.decode(attributes, type=_Attributes) if attributes[:1] == b"{" else _Attributes()
     object_id, arn = jsontext.decode(named.id), jsontext.decode(named.arn)
-    if object_id in (None, ""):
+    if object_id in _NO_ID:
         return Identity("", id_digest(resource_type, jsontext.canonical(attributes).decode()))
     return Identity(id_digest(resource_type, str(object_id)), id_digest("arn", str(arn)) if arn else "")
 

@@ -267,7 +267,9 @@ def _pending_moves(standing: Standing, checkout: Checkout, wanted: AddressSet) -
         if wanted.covers(move.to)
         and not (filled.overlapping(move.chain[-1].to) or emptied.overlapping(move.source))
     )
-    standing.require((each for source in counted_on for each in standing.trespasses(source)), "moved")
+    standing.require(
+        (each for source in dict.fromkeys(counted_on) for each in standing.trespasses(source)), "moved"
+    )
     return list(dict.fromkeys(found))
 
 

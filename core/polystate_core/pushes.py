@@ -22,10 +22,10 @@ def check(served: StateFile, file: StateFile, *, force: bool) -> None:
 
 
 def merged(served: StateFile, file: StateFile) -> StateFile:
-    """The project's part with the file's objects added. An object that it has already stays as it is."""
+    """The project's part with the file's objects added. One that it has at that address already stays as it is."""
     current, given = served.entries(), file.entries()
-    known = {each.identity for each in objects.held_in(current.values())}
-    repeated = {each.address for each in objects.held_in(given.values()) if each.identity in known}
+    known = set(objects.held_in(current.values()))
+    repeated = {each.address for each in objects.held_in(given.values()) if each in known}
     new = objects.relocated(given, lambda address: None if address in repeated else address)
     result = slices.recover({}, new, current, {})
     if result.undecided:

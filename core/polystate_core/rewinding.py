@@ -21,7 +21,7 @@ class Since:
 
 
 def rewind(
-    project: str, now: StateFile, since: Since, mine: AddressSet, claimed: AddressSet
+    project: str, now: StateFile, since: Since, mine: AddressSet, claimed: AddressSet, *, trust_ids: bool
 ) -> tuple[dict[str, patches.Change], list[str]]:
     """The changes, and notes on what stays as it is."""
     present = now.within(map(patches.address_of, since.earlier))
@@ -30,7 +30,7 @@ def rewind(
         for key, raw in since.earlier.items()
         if not jsontext.same(raw, present[key].raw if key in present else None)
     }
-    whereabouts = _whereabouts([entry for entry in differing.values() if entry], now, since)
+    whereabouts = _whereabouts([entry for entry in differing.values() if entry], now, since, trust_ids)
 
     def is_ours(key: str) -> bool:
         address = patches.address_of(key)
@@ -66,13 +66,15 @@ def rewind(
     ), list(dict.fromkeys(notes))
 
 
-def _whereabouts(earlier: list[Entry], now: StateFile, since: Since) -> dict[Address, Address]:
+def _whereabouts(
+    earlier: list[Entry], now: StateFile, since: Since, trust_ids: bool
+) -> dict[Address, Address]:
     """The instances whose objects are now elsewhere. Identity finds what was forgotten and imported again."""
     newer = objects.held_in(now.within(since.altered).values())
     filled, staying = {each.address for each in newer}, set(newer)
     was = objects.held_in(earlier)
     arrived = staying - set(was)
-    by_identity = {each.identity: each.address for each in newer if each in arrived}
+    by_identity = {each.identity: each.address for each in newer if trust_ids and each in arrived}
     found = {}
     for each in was:
         followed = moves.follow(since.moves, each.address)

@@ -168,6 +168,10 @@ class StateFile:
         entries = self.within(scope).values()
         return list(dict.fromkeys(e.address.with_key(each.key) for e in entries for each in e.objects()))
 
+    def occupied(self, roots: Iterable[str]) -> AddressSet:
+        """The live instances under these root blocks, for asking of many addresses what `holds` tells of one."""
+        return AddressSet(at for at in self.instances(map(addresses.parse, roots)) if at.kind == "managed")
+
     def holds(self, address: Address) -> bool:
         """Whether any live object is at or under `address`, which may be one instance of a resource."""
         entries, key = self.live(address.claimable), address.steps[-1].key

@@ -137,7 +137,7 @@ def test_plan_made_without_the_state_is_neither_applied_nor_saved(team):
     with Proxy(team.coordinator.url) as proxy:
         app.env["POLYSTATE_URL"] = proxy.url
         app.apply()
-        before, proxy.lost = team.pull(), True
+        before, proxy.lost, proxy.requests = team.pull(), True, []
 
         stopped = app.apply(code=1)
         assert "did not get this project's state" in stopped

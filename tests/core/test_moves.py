@@ -1,8 +1,10 @@
+import json
+
 import pytest
 
 from polystate_core import gate, moves, objects, statefile
 from polystate_core.addresses import AddressSet, parse
-from tests.support.simulated import contents_of, tfstate
+from tests.support.simulated import contents_of, resource, tfstate
 
 A, B = "module.a.terraform_data.this", "module.b.terraform_data.this"
 
@@ -67,3 +69,13 @@ def test_relocating_never_puts_one_object_on_top_of_another():
 def test_gate_names_what_a_change_would_cost(before, after, facts, kinds):
     found = gate.consequences(gate.Snapshot(state(before)), gate.Snapshot(state(after)), gate.Facts(**facts))
     assert [each.kind.name for each in found] == kinds.split()
+
+
+def test_objects_with_a_placeholder_for_an_id_are_told_apart_by_their_attributes():
+    def password(address, result):
+        entry = resource(address, "none")
+        entry["instances"][0]["attributes"]["result"] = result
+        return statefile.Entry.parse(json.dumps(entry).encode())
+
+    first, renamed, other = objects.held_in([password(A, "1"), password(B, "1"), password(B, "2")])
+    assert first.identity == renamed.identity != other.identity

@@ -164,7 +164,8 @@ def cut_out(txn: Txn, addresses: AddressSet, keeping: Project | None = None) -> 
         if addresses.covers(parse(offer.address)) and not (keeping and offer.project_id == keeping.id):
             txn.db.delete(offer)
     if lost:
-        leases.supersede_writers_of(txn, lost)
+        # The only run that can hold them now is the one that is taking them.
+        leases.supersede_writers_of(txn, lost, running_too=False)
     return lost
 
 

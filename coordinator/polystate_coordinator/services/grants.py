@@ -84,7 +84,9 @@ def start(terms: Terms) -> None:
     elif run.writes and (record or not run.asked.records_plan):
         notes += clear(txn, run, record, terms)
     # The whole scope, since a `moved` or `removed` block can take away a share that is no longer declared.
-    exports = shares.exports(txn, terms.checkout, settled.scope) if run.mode in ("plan", "apply") else []
+    exports = (
+        shares.exports(txn, project, terms.checkout, settled.scope) if run.mode in ("plan", "apply") else []
+    )
 
     run.status, run.started_at, run.waiting_for = "running", txn.now, []
     run.waited = max(0.0, (txn.now - run.created_at).total_seconds())

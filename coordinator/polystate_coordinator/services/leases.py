@@ -1,6 +1,6 @@
 """The locks that runs hold, and what happens when one stops answering."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from functools import lru_cache
 
@@ -59,7 +59,9 @@ def waits_for(txn: Txn, run: Run) -> list[str]:
     if run.writes:
         earlier = writers(txn, Run.status == "waiting", Run.number < run.number)
         ids = locks.writer_waits_for(locks_of(run), running_writers(txn), earlier)
-        stopping = writers(txn, Run.stopping.is_(True), Run.heartbeat_at >= _cutoff(txn))
+        stopping = writers(
+            txn, Run.status == "unlocked", Run.stopping.is_(True), Run.heartbeat_at >= _cutoff(txn)
+        )
         ids += locks.heir_waits_for(locks_of(run), stopping)
     else:
         ids = locks.plan_waits_for(locks_of(run), running_writers(txn))
@@ -80,26 +82,21 @@ def require_free(txn: Txn, addresses: Iterable[Address], project: str = "") -> N
             )
 
 
-def supersede(txn: Txn, newcomer: Locks, *, consumers: bool = True) -> None:
-    """From now on, the writes of runs that `newcomer` excludes are kept aside, not committed."""
-    if txn.db.scalar(select(Run.id).where(Run.state_id == txn.state.id, *_may_commit(newcomer)).limit(1)):
-        ids = [
-            other.run
-            for other in writers(txn, *_may_commit(newcomer))
-            if (newcomer.excludes(other) if consumers else newcomer.scope.overlaps(other.scope))
-        ]
+def supersede(txn: Txn, newcomer: Locks) -> None:
+    """From now on, the writes of lost runs that `newcomer` excludes are kept aside, not committed."""
+    _supersede(txn, LOST, newcomer.excludes)
+
+
+def supersede_writers_of(txn: Txn, addresses: Iterable[Address], *, running_too: bool) -> None:
+    changed = AddressSet(addresses)
+    _supersede(txn, ("running", *LOST) if running_too else LOST, lambda other: changed.overlaps(other.scope))
+
+
+def _supersede(txn: Txn, statuses: Iterable[str], is_hit: Callable[[Locks], bool]) -> None:
+    may_commit = writers(txn, Run.status.in_(statuses), Run.started_at.is_not(None), ~Run.superseded)
+    if ids := [other.run for other in may_commit if is_hit(other)]:
         for run in txn.rows(Run, Run.id.in_(ids)):
             run.superseded = True
-
-
-def _may_commit(newcomer: Locks) -> tuple[ColumnElement[bool], ...]:
-    # A run that has just been granted its locks excludes no running one.
-    statuses = LOST if newcomer.run else ("running", *LOST)
-    return Run.status.in_(statuses), Run.started_at.is_not(None), ~Run.superseded
-
-
-def supersede_writers_of(txn: Txn, addresses: Iterable[Address]) -> None:
-    supersede(txn, Locks("", "", AddressSet(addresses), AddressSet()), consumers=False)
 
 
 def lapse(txn: Txn) -> None:

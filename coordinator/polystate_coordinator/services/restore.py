@@ -118,7 +118,9 @@ def _rewind(txn: Txn, project: Project, asked: Restore, altered: AddressSet, not
         )
     since, private = _since(txn, project, later, versions.moves_since(txn, target.number), altered)
     mine, claimed = claims.of(txn, project), AddressSet(claims.owners(txn))
-    entries, staying = rewinding.rewind(project.name, txn.file, since, mine, claimed)
+    entries, staying = rewinding.rewind(
+        project.name, txn.file, since, mine, claimed, trust_ids=not asked.allow_duplicates
+    )
     notes += staying
     if private.differs(project.private):
         notes.append("Its root outputs and root data sources go back too.")

@@ -84,16 +84,17 @@ def dependents(txn: Txn, address: str) -> list[str]:
     return sorted(project.name for project in txn.rows(Project) if address in project.uses)
 
 
-def _export(txn: Txn, address: str) -> Export:
-    return Export(
-        address, dependents(txn, address), sum(entry.size for entry in txn.file.live(parse(address)))
-    )
-
-
-def exports(txn: Txn, checkout: Checkout, scope: AddressSet) -> list[Export]:
+def exports(txn: Txn, project: Project, checkout: Checkout, scope: AddressSet) -> list[Export]:
     """Whoever holds them now: a plan may be for a module that is only on offer."""
-    addresses = {*_at(txn, scope.roots), *_asked(checkout, scope)}
-    return [_export(txn, address) for address in sorted(addresses) if scope.covers(parse(address))]
+    return [
+        Export(
+            address,
+            [name for name in dependents(txn, address) if name != project.name],
+            sum(entry.size for entry in txn.file.live(parse(address))),
+        )
+        for address in sorted({*_at(txn, scope.roots), *_asked(checkout, scope)})
+        if scope.covers(parse(address))
+    ]
 
 
 def in_use(txn: Txn, roots: Collection[str] | None, forgotten: AddressSet) -> dict[Address, list[str]]:

@@ -1,6 +1,7 @@
 """Remembering where objects were moved from or forgotten, so that an old branch cannot create them again."""
 
 from collections.abc import Callable, Iterable
+from functools import cache, partial
 
 from polystate_coordinator.records import Tombstone, Version
 from polystate_coordinator.services.transactions import Txn
@@ -39,19 +40,21 @@ def lift(txn: Txn, project: str, is_meant: Callable[[Address], bool]) -> list[st
 
 def follow_arrivals(txn: Txn, project: str, arrived: AddressSet) -> None:
     """A tombstone goes once objects are brought back. Those that did not come back each keep one."""
-    for row in txn.rows(Tombstone):
+    rows = [row for row in txn.rows(Tombstone) if parse(row.address).root in arrived.roots]
+    occupied = txn.file.occupied({parse(row.address).root for row in rows})
+    sources = cache(partial(_sources, txn))
+    for row in rows:
         address = parse(row.address)
-        if project in row.lifted_for or not (
-            arrived.overlapping(address.claimable) and txn.file.holds(address)
-        ):
-            continue
-        if _lift(txn, row, project):
-            for version in txn.rows(Version, Version.number == row.version):
-                inside = [
-                    at for at in map(parse, [*version.moved, *version.forgotten]) if address.contains(at)
-                ]
-                missing = [at for at in inside if at.kind == "managed" and not txn.file.holds(at)]
-                place(txn, ((at, row.project) for at in AddressSet(missing).outermost()), row.version)
+        is_refilled = arrived.overlapping(address.claimable) and occupied.under(address)
+        if is_refilled and project not in row.lifted_for and _lift(txn, row, project):
+            inside = (at for at in sources(row.version).under(address) if not occupied.under(at))
+            if missing := AddressSet(inside).outermost():
+                place(txn, ((at, row.project) for at in missing), row.version)
+
+
+def _sources(txn: Txn, number: int | None) -> AddressSet:
+    versions = txn.rows(Version, Version.number == number)
+    return AddressSet.parse(text for version in versions for text in (*version.moved, *version.forgotten))
 
 
 def _lift(txn: Txn, row: Tombstone, project: str) -> bool:

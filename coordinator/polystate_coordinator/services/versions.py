@@ -71,7 +71,7 @@ def record(
         changed = {*by_owner(txn, summary.altered), *([project.name] if project else [])}
         for owner in txn.rows(Project, Project.name.in_(changed)):
             owner.mark_changed(by)
-        leases.supersede_writers_of(txn, summary.altered)
+        leases.supersede_writers_of(txn, summary.altered, running_too=True)
     shares.flag(txn, {address.root for address in summary.altered}, by, objects=True)
     writer, run_id = project.name if project else None, run.id if run else None
     for root in roots or [""]:
@@ -108,7 +108,7 @@ def _follow(txn: Txn, trace: Trace, summary: Summary, run: str | None) -> None:
         tombstones.follow_arrivals(
             txn, project, AddressSet(at for at in summary.altered if owner_of(at) == project)
         )
-    if vacated := moves.deserving_tombstones(trace.wholes, claimed, txn.file):
+    if vacated := moves.deserving_tombstones(trace.vacated, claimed):
         tombstones.place(txn, ((address, owner_of(address)) for address in vacated), txn.state.version)
 
 
