@@ -73,7 +73,7 @@ def _catch_up(session: Session, applied: ParsedPlan) -> None:
         session.require(args, shown=False)
         return file, session.read_new_plan(file)
 
-    file, pending = plan("pending", "-refresh=false", *planning.target_flags(session, []))
+    file, pending = plan("pending", "-refresh=false", *planning.target_flags(session))
     if not pending.changes and not grant.needs_targets:
         if pending.changed_outputs:
             _apply_file(session, file, shown=False)

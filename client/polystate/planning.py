@@ -32,9 +32,21 @@ def import_digests(ids: Mapping[Address, str]) -> dict[str, str]:
     return {str(address): id_digest(address.steps[-1].type, given) for address, given in ids.items() if given}
 
 
-def target_flags(session: Session, asked: list[Address]) -> list[str]:
-    """The slice already leaves out other projects. Targets keep Terraform from creating their blocks anew."""
-    scope, checkout = AddressSet.parse(session.grant.scope), session.checkout
+def target_flags(session: Session) -> list[str]:
+    """For a plan of all that the project owns here."""
+    return _flags(*_targets(session, []))
+
+
+def _flags(targets: list[Address], for_moves: list[Address]) -> list[str]:
+    return [f"-target={address}" for address in dict.fromkeys([*targets, *for_moves])]
+
+
+def _targets(session: Session, asked: list[Address]) -> tuple[list[Address], list[Address]]:
+    """The slice already leaves out other projects. Targets keep Terraform from creating their blocks anew.
+
+    Terraform refuses a targeted plan that sees only one end of a move, so the second list has the other ends.
+    """
+    scope, moved = AddressSet.parse(session.grant.scope), blocks.read(session.checkout.moved)
     if asked:
         targets = [
             part
@@ -43,15 +55,13 @@ def target_flags(session: Session, asked: list[Address]) -> list[str]:
         ]
     else:
         targets = list(scope) if session.grant.needs_targets else []
-    if targets and checkout.moved:
-        # Terraform refuses a targeted plan that sees only one end of a move. A spent block adds nothing:
-        # a source without a key would target every key.
-        served, chosen = statefile.parse(session.run.read_slice()), AddressSet(targets)
-        moves = blocks.pending(blocks.read(checkout.moved), served.instances(scope))
-        targets += [
-            move.old_target for move in moves if chosen.covers(move.to) and not chosen.covers(move.source)
-        ]
-    return [f"-target={address}" for address in dict.fromkeys(targets)]
+    if not (targets and moved):
+        return targets, []
+    served, chosen = statefile.parse(session.run.read_slice()), AddressSet(targets)
+    moves = blocks.pending(moved, served.instances(scope))
+    return targets, [
+        move.old_target for move in moves if chosen.covers(move.to) and not chosen.covers(move.source)
+    ]
 
 
 def _name_skipped(session: Session) -> list[str]:
@@ -84,7 +94,8 @@ def plan(session: Session) -> Checked:
         "-refresh-only": options.refresh_only,
         "-refresh=false": not options.refresh,
     }
-    narrowing = target_flags(session, targets)
+    given, for_moves = _targets(session, targets)
+    narrowing = _flags(given, for_moves)
     args = ["plan", f"-out={file}", "-detailed-exitcode", *session.common_flags(), *session.variable_flags()]
     args += [*(flag for flag, on in modes.items() if on), *options.plan_flags, *narrowing]
     done = session.require([*args, *(f"-replace={each}" for each in replacements)], shown=True, good=(0, 2))
@@ -96,6 +107,7 @@ def plan(session: Session) -> Checked:
     if has_changes:
         guard.check_siblings(grant, session.root.keys_read)
     guard.check_targets(parsed, targets, replacements, cache(session.configured))
+    guard.check_asked(parsed, checkout, targets, for_moves, destroy=options.destroy)
     destroyed = guard.destroyed_shares(parsed, grant, destroy=options.destroy)
     if not options.allow_dependents:
         guard.check_dependents(destroyed)

@@ -255,15 +255,20 @@ class Project:
         asked = Recovery(discard, dry_run, sides, allow_duplicates)
         here = None if file else errored.left_by(self._workspace, run)
         if source := Path(file) if file else here:
-            if dry_run:
-                return self._preview(path, asked, _read(source, "state"))
-            self.coordinator.call("PUT", f"{path}/errored", data=_read(source, "state"))
+            # Handing the file in opens a conflict, so any refusal must come first.
+            previewed = self._preview(path, asked, data := _read(source, "state"))
+            if dry_run and previewed is None:
+                raise protocol.needs_newer("--dry-run with an errored.tfstate")
+            if dry_run and previewed:
+                return previewed
+            self.coordinator.call("PUT", f"{path}/errored", data=data)
         changes = self.coordinator.call("POST", f"{path}/recover", asked, reply=Changes)
         if here:
             errored.put_away(self._workspace, run)
         return changes
 
-    def _preview(self, path: str, asked: Recovery, data: bytes) -> Changes:
+    def _preview(self, path: str, asked: Recovery, data: bytes) -> Changes | None:
+        """None from a coordinator that cannot."""
         query = RecoveryPreview(msgspec.json.encode(asked).decode())
         try:
             return self.coordinator.call(
@@ -271,7 +276,7 @@ class Project:
             )
         except NotFound:
             if self.coordinator.protocol < 2:
-                raise protocol.needs_newer("--dry-run with an errored.tfstate") from None
+                return None
             raise
 
     def _tell(self, note: str) -> None:

@@ -65,6 +65,7 @@ class Facts:
     # Of a write that has been applied.
     destroyed: AddressSet = field(default_factory=AddressSet)
     recovered: str = ""  # the run whose kept write this merges
+    may_move: bool = True  # or else the same id at another address is another object
     # Objects that once stood side by side are distinct, whatever their ids. If those that come back stood
     # beside all the rest, these are the entries that have changed since.
     newer: AddressSet | None = None
@@ -103,12 +104,10 @@ def consequences(before: Snapshot, after: Snapshot, facts: Facts) -> list[Conseq
         if before.file.groups.get(root) is not after.file.groups.get(root)
     } | {address.root for address in {*before.forgotten} ^ {*after.forgotten}}
     left, arrived, _ = objects.compare(_managed(before, sorted(roots)), _managed(after, sorted(roots)))
-    gone, come = ({each.identity for each in side} for side in (left, arrived))
-    dropped = [e.address for e in left if e.identity not in come and not facts.destroyed.covers(e.address)]
-    new = [each for each in arrived if each.identity not in gone]
+    dropped, new = objects.unmatched(left, arrived) if facts.may_move else (left, arrived)
     ended = [at for at in before.shares if at not in after.shares or at in facts.ended_shares]
     return [
-        *_drops(dropped),
+        *_drops([each.address for each in dropped if not facts.destroyed.covers(each.address)]),
         *_duplicates(after, new, facts),
         *taking_away({address: before.shares[address] for address in ended}),
         *_orphans(before, after, facts),

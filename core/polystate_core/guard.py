@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from polystate_core import gate
 from polystate_core.addresses import Address, AddressSet, did_you_mean, parse
 from polystate_core.errors import PolystateError, Refused
-from polystate_core.ownership import NOTHING_CHANGED, Owner, tombstoned
+from polystate_core.ownership import NOTHING_CHANGED, Owner, shell_word, tombstoned
 from polystate_core.plans import ParsedPlan
 from polystate_core.shares import export_name
 from polystate_core.wire import Checkout, Export, Grant
@@ -92,6 +92,35 @@ def check_targets(
         raise Refused(
             f"{address} matches nothing in this project's code or state.", nearest + NOTHING_CHANGED
         )
+
+
+def check_asked(
+    plan: ParsedPlan, checkout: Checkout, targets: list[Address], added: list[Address], *, destroy: bool
+) -> None:
+    """A pending move brings a whole resource into a run, and Terraform would then plan its other keys too.
+
+    `added` are the targets that polystate gave for such moves.
+    """
+    chosen, widened = AddressSet(targets), AddressSet(added if targets else ())
+    named = [*checkout.declared, *checkout.removed, *(move.to for move in checkout.moved)]
+    may_delete = AddressSet.parse(named) | (targets if destroy else ())
+    for change in plan.changes:
+        address = change.address
+        if change.moved_from:
+            continue
+        if change.action == "delete" and not may_delete.covers(address):
+            raise Refused(
+                f"The plan would destroy {address}, which this checkout does not declare: a `moved` block takes "
+                "only a part of that resource.",
+                f"{NOTHING_CHANGED}\nTo preserve the rest, make that move with `polystate state mv`. "
+                f"To destroy it, add a `removed` block for {address.claimable}.",
+            )
+        if widened.covers(address) and not chosen.covers(address):
+            raise Refused(
+                f"The plan would also {change.action} {address}: Terraform can move a key of a resource only "
+                "by planning all of them.",
+                f"{NOTHING_CHANGED}\nTo go ahead, add: -target={shell_word(address.claimable)}",
+            )
 
 
 def skipped(checkout: Checkout, grant: Grant) -> list[str]:

@@ -39,6 +39,14 @@ def follow(history: Iterable[Moves], address: Address) -> Address:
     return address
 
 
+def spread(history: Iterable[Moves], scope: AddressSet) -> AddressSet:
+    """A scope, and all the places that these versions have moved parts of it to."""
+    for moves in history:
+        parts = [to for source, to in moves.items() if to and scope.covers(source)]
+        scope |= [*parts, *filter(None, (carry(moves, address) for address in scope))]
+    return AddressSet(address.claimable for address in scope)
+
+
 def trace(
     before: Iterable[Entry], after: Iterable[Entry], result: StateFile, expected: Moves, *, may_destroy: bool
 ) -> Trace:
@@ -62,7 +70,11 @@ def trace(
             found.setdefault(address, None)
     occupied = result.occupied({address.root for address in found})
     wholes = _wholes(found, expected, occupied)
-    return Trace(found, wholes, {source: to for source, to in wholes.items() if not occupied.under(source)})
+    # What was forgotten counts as forgotten even where its id has turned up elsewhere.
+    vacated = {
+        at: None if to_forget.covers(at) else to for at, to in wholes.items() if not occupied.under(at)
+    }
+    return Trace(found, wholes, vacated)
 
 
 def _wholes(found: Moves, expected: Moves, occupied: AddressSet) -> Moves:

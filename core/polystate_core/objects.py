@@ -1,7 +1,8 @@
 """The real objects that a state's entries stand for, and how one is known again at another address."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -74,6 +75,19 @@ def compare(before: Iterable[Entry], after: Iterable[Entry]) -> Difference:
         [each for each in new if each not in old and each.address not in stayed],
         {each.address for each in new},
     )
+
+
+def unmatched(left: list[Object], arrived: list[Object]) -> tuple[list[Object], list[Object]]:
+    """Both lists, less the pairs that are one object which has moved."""
+
+    def without(these: list[Object], those: list[Object]) -> Iterator[Object]:
+        partners = Counter(each.identity for each in those)
+        for each in these:
+            partners[each.identity] -= 1
+            if partners[each.identity] < 0:
+                yield each
+
+    return list(without(left, arrived)), list(without(arrived, left))
 
 
 def relocated(entries: Mapping[str, Entry], where: Callable[[Address], Address | None]) -> dict[str, Entry]:

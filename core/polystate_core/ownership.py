@@ -318,14 +318,17 @@ def _check_tombstones(standing: Standing, wanted: AddressSet, arriving: AddressS
             raise tombstoned(address)
 
 
-def declares(wanted: AddressSet, inside: Iterable[Contents]) -> Callable[[Address], bool]:
+def declares(checkout: Checkout, wanted: AddressSet, inside: Iterable[Contents]) -> Callable[[Address], bool]:
     """Whether a checkout declares an address. A module that could not be read may declare anything."""
     contents = {call: known for each in inside for known in [set(each.addresses)] for call in each.calls}
+    moved = blocks.read(checkout.moved)  # Terraform refuses code that declares the source of one
 
     def is_declared(address: Address) -> bool:
         rest = str(Address(address.keyless.steps[1:]))
         is_absent = bool(rest) and address.root in contents and rest not in contents[address.root]
-        return bool(wanted.overlapping(address)) and not is_absent
+        return bool(wanted.overlapping(address)) and not (
+            is_absent or any(each.carry(address) for each in moved)
+        )
 
     return is_declared
 

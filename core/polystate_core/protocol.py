@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Since(NamedTuple):
-    """Marks a request's field. An older coordinator can do without one that names no feature."""
+    """Marks a field at the top of a request. An older coordinator can do without one that names no feature."""
 
     protocol: int
     feature: str = ""
@@ -32,17 +32,26 @@ def one_of(words: object) -> Meta:
 
 def lowered(request: T, protocol: int) -> T:
     """The request as a coordinator of that protocol can read it, or an error if it would mean less."""
-    if not isinstance(request, Struct):
-        return request
-    kept = {}
-    for field in msgspec.structs.fields(request):
-        value = getattr(request, field.name)
-        since = next((each for each in get_args(field.type) if isinstance(each, Since)), Since(1))
-        if since.protocol <= protocol:
-            kept[field.name] = lowered(value, protocol)
-        elif value and since.feature:
-            raise needs_newer(since.feature)
-    return type(request)(**kept)
+    if isinstance(request, Struct):
+        for name, since in _newer(type(request), protocol).items():
+            if getattr(request, name) and since.feature:
+                raise needs_newer(since.feature)
+    return stripped(request, protocol)
+
+
+def stripped(value: T, protocol: int) -> T:
+    """Without the fields that came after that protocol."""
+    if not isinstance(value, Struct):
+        return value
+    newer = _newer(type(value), protocol)
+    return type(value)(
+        **{name: each for name, each in msgspec.structs.asdict(value).items() if name not in newer}
+    )
+
+
+def _newer(kind: type[Struct], protocol: int) -> dict[str, Since]:
+    marks = ((field.name, mark) for field in msgspec.structs.fields(kind) for mark in get_args(field.type))
+    return {name: mark for name, mark in marks if isinstance(mark, Since) and mark.protocol > protocol}
 
 
 def needs_newer(feature: str) -> Invalid:

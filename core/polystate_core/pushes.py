@@ -15,8 +15,9 @@ def check(served: StateFile, file: StateFile, *, force: bool) -> None:
 
     `force` stretches that to any copy. A file of another lineage never had the project's objects.
     """
-    is_informed = file.lineage == served.lineage and (force or 0 <= file.serial - served.serial < SERIAL_STEP)
-    found = gate.consequences(Snapshot(served), Snapshot(file), Facts())
+    is_related = file.lineage == served.lineage
+    is_informed = is_related and (force or 0 <= file.serial - served.serial < SERIAL_STEP)
+    found = gate.consequences(Snapshot(served), Snapshot(file), Facts(may_move=is_related))
     # The coordinator judges the rest, since only it sees the other projects.
     gate.require([each for each in found if each.kind is Kind.DROP], {Kind.DROP} if is_informed else ())
 

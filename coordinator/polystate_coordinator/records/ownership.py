@@ -63,6 +63,8 @@ class Project(Base):
     outputs_stale: Mapped[bool] = mapped_column(default=False)
     warning: Mapped[str] = mapped_column(default="")
     retired: Mapped[bool] = mapped_column(default=False)
+    # The sources of its `moved` and `removed` blocks that had nothing left to do when it last met them.
+    spent: Mapped[list[str]] = mapped_column(default=list)
     # Of its shares that have ended, so that an old branch cannot bring back a grant that was revoked.
     former_grants: Mapped[dict[str, list[str]]] = mapped_column(default=dict)
 

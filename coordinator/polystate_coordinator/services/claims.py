@@ -67,7 +67,16 @@ def _former(txn: Txn, project: Project, checkout: Checkout) -> dict[Address, boo
         Event.kind.in_(("claim.taken", "claim.transferred", *_EMPTYING)),
         *([Event.root.in_(roots)] if len(roots) < _MOST_LISTED else []),
     )
-    return {parse(at): kind in _EMPTYING for at, kind in txn.db.execute(query.order_by(Event.id)) if at}
+    claimed = {parse(at): kind in _EMPTYING for at, kind in txn.db.execute(query.order_by(Event.id)) if at}
+    return claimed | dict.fromkeys(map(parse, project.spent), True)
+
+
+def remember_spent(txn: Txn, project: Project, checkout: Checkout) -> None:
+    """A block that has passed once must go on passing when another project takes the name that it starts from."""
+    named = {*project.spent, *checkout.removed, *(move.source for move in checkout.moved)}
+    if named:
+        mine = of(txn, project)
+        project.spent = sorted(text for text in named if not mine.overlapping(parse(text)))
 
 
 def checked(txn: Txn, address: Address) -> Address:
@@ -147,6 +156,7 @@ def offered_with_consent(txn: Txn, project: Project, wanted: AddressSet) -> bool
 def cut_out(txn: Txn, addresses: AddressSet, keeping: Project | None = None) -> dict[Address, str]:
     """End every claim and offer on `addresses`; a wider claim keeps the rest. Returns who lost what."""
     lost: dict[Address, str] = {}
+    bereft: set[Project] = set()
     for claim in txn.rows(Claim):
         if claim.root not in addresses.roots or not (taken := addresses.overlapping(parse(claim.address))):
             continue
@@ -159,7 +169,11 @@ def cut_out(txn: Txn, addresses: AddressSet, keeping: Project | None = None) -> 
             for part in filter(txn.file.live, parts):
                 claim.project.mark_changed(f"{txn.actor}, by taking {part} from it")
                 if claim.project.uses:
+                    bereft.add(claim.project)
                     txn.db.add(Reliance(state_id=txn.state.id, address=str(part), uses=claim.project.uses))
+    for project in bereft:
+        if not any(map(txn.file.live, of(txn, project))):
+            project.uses = []
     for offer in txn.rows(Offer):
         if addresses.covers(parse(offer.address)) and not (keeping and offer.project_id == keeping.id):
             txn.db.delete(offer)

@@ -7,8 +7,10 @@ import msgspec
 from sqlalchemy import ColumnElement, select
 
 from polystate_coordinator.records import Conflict, Project, Run
+from polystate_coordinator.services import ledger
 from polystate_coordinator.services.transactions import Txn, changing, reading
 from polystate_coordinator.stack import Stack
+from polystate_core import moves
 from polystate_core.addresses import AddressSet, parse
 from polystate_core.errors import NotFound, Refused
 from polystate_core.listings import ConflictFilter, ConflictKind, ConflictRow, Party
@@ -128,18 +130,28 @@ def close_granted(txn: Txn, project: str, claims: AddressSet) -> None:
             close(txn, [conflict], f"{project} now owns it.")
 
 
-def kept_writes(txn: Txn) -> list[tuple[Conflict, Run]]:
+def kept_writes(txn: Txn) -> list[tuple[Conflict, Run, AddressSet]]:
+    """Each with its run, and where that run's scope is now."""
     query = select(Conflict, Run).join(Run, Run.id == Conflict.subject).order_by(Conflict.id)
     found = query.where(
         Conflict.state_id == txn.state.id, Conflict.status == "open", Conflict.kind == "kept-write"
     )
-    return [(conflict, run) for conflict, run in txn.db.execute(found)]
+    return [
+        (
+            conflict,
+            run,
+            moves.spread(
+                ledger.moves_since(txn.db, run.state_id, run.base_version), AddressSet.parse(run.scope)
+            ),
+        )
+        for conflict, run in txn.db.execute(found).all()
+    ]
 
 
 def require_unblocked(txn: Txn, project: str, scope: AddressSet) -> None:
     """A kept write also stops whoever has since been given a part of its run's scope."""
     blocking = open_ones(txn, Conflict.project == project, Conflict.kind.in_(("kept-write", "outside-write")))
-    blocking += [conflict for conflict, run in kept_writes(txn) if scope.overlaps(map(parse, run.scope))]
+    blocking += [conflict for conflict, _, reach in kept_writes(txn) if scope.overlaps(reach)]
     for conflict in blocking:
         raise Refused(
             f"Conflict #{conflict.id} ({conflict.kind}) blocks {project}'s applies: {conflict.detail}",

@@ -31,8 +31,7 @@ def _snapshot(txn: Txn, forgotten: AddressSet, roots: Collection[str] | None) ->
 
 
 def _kept(txn: Txn) -> Iterator[KeptWrite]:
-    for conflict, run in conflicts.kept_writes(txn):
-        scope = AddressSet.parse(run.scope)
+    for conflict, run, scope in conflicts.kept_writes(txn):
         owners = claims.owners(txn, scope.roots)
         claimed = AddressSet(owners)
         parts = [*scope, *(entry.address for entry in txn.file.within(scope).values() if entry.is_live)]

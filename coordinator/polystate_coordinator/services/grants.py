@@ -110,7 +110,7 @@ def start(terms: Terms) -> None:
         tombstones=[str(each) for each in terms.standing.tombstones if settled.scope.overlapping(each)],
         providers=_providers(txn, settled.scope),
         notes=notes,
-        plan=protocol.lowered(record, 1),
+        plan=protocol.stripped(record, 1),
     )
     run.grant = msgspec.json.encode(grant)
 
@@ -131,7 +131,7 @@ def clear(txn: Txn, run: Run, plan: PlanRecord | None, terms: Terms | None = Non
         if plan:
             ended = [*map(parse, plan.destroys_shares), *shares.destroyed_with_no_object(txn, asked, scope)]
             # A plan to destroy names an object only by the address that it is first moved to.
-            ended += [move.source for move in terms.settlement.moves if move.source.root != move.to.root]
+            ended += [parse(move.source.root) for move in terms.settlement.moves if asked.destroy]
             facts.ended_shares, facts.leaving = ended, AddressSet.parse([*plan.forgets, *plan.deletes])
             facts.imports = {parse(address): digest for address, digest in plan.imports.items()}
             _note_intent(run, plan, terms.checkout)
@@ -172,6 +172,7 @@ def take_claims(terms: Terms) -> list[str]:
     }
     sweeps.prune_before_claiming(txn, terms.standing, settled.wanted)
     notes = claims.take(txn, project, settled.wanted, reserve=False, run=run.id)
+    claims.remember_spent(txn, project, terms.checkout)
     return notes + shares.grant(txn, project, terms.checkout, settled.scope, explicit=False)
 
 

@@ -12,8 +12,9 @@ from polystate_coordinator.cache import Cached
 from polystate_coordinator.records import State, Version
 from polystate_coordinator.stack import Stack
 from polystate_coordinator.storage import Missing
-from polystate_core import patches, statefile
+from polystate_core import moves, patches, statefile
 from polystate_core.errors import NotFound
+from polystate_core.moves import Moves
 from polystate_core.patches import Patch
 from polystate_core.statefile import StateFile
 
@@ -63,6 +64,11 @@ def read_patch(stack: Stack, key: str) -> Patch:
 def since(db: Session, state_id: int, number: int) -> list[Version]:
     query = select(Version).where(Version.state_id == state_id, Version.number > number)
     return list(db.scalars(query.order_by(Version.number)))
+
+
+def moves_since(db: Session, state_id: int, number: int) -> list[Moves]:
+    query = select(Version.moved).where(Version.state_id == state_id, Version.number > number)
+    return [moves.read(moved) for moved in db.scalars(query.order_by(Version.number)) if moved]
 
 
 def patches_of(stack: Stack, versions: Iterable[Version]) -> Iterable[tuple[Version, Patch]]:

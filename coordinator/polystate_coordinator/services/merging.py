@@ -24,7 +24,7 @@ class Merge:
         self._write = slices.sort_upload(file, scope, run.project.private, run.exports)
         # A file of another lineage says nothing about the objects that it lacks.
         self._is_related = file.lineage == run.project.lineage
-        follow = partial(moves.follow, versions.moves_since(txn, run.base_version))
+        follow = partial(moves.follow, ledger.moves_since(txn.db, run.state_id, run.base_version))
         self._base = objects.relocated(_as_served(txn, run, scope) if self._is_related else {}, follow)
         written = objects.relocated(self._write.entries, follow)
         self._kept = written | slices.served(file, AddressSet(self._write.strays))

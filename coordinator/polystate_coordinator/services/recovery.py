@@ -19,7 +19,6 @@ from polystate_coordinator.services.transactions import Txn, changing, reading
 from polystate_coordinator.stack import Stack
 from polystate_core import gate as gate_rules
 from polystate_core import statefile
-from polystate_core.addresses import AddressSet
 from polystate_core.errors import Invalid, NotFound, WrongMoment
 from polystate_core.gate import Kind
 from polystate_core.listings import ConflictRow
@@ -71,9 +70,8 @@ def recover(
 
 def _find(txn: Txn, run_id: str, project: str, *, by_heir: bool) -> Run:
     """A project that has been given a part of a run's scope may merge its write too."""
-    for _, run in conflicts.kept_writes(txn) if by_heir else ():
+    for _, run, scope in conflicts.kept_writes(txn) if by_heir else ():
         if run.id == run_id:
-            scope = AddressSet.parse(run.scope)
             owners = claims.owners(txn, scope.roots)
             if scope.overlaps(address for address, owner in owners.items() if owner.project == project):
                 return run

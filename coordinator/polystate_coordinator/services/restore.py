@@ -116,7 +116,9 @@ def _rewind(txn: Txn, project: Project, asked: Restore, altered: AddressSet, not
         raise StalePlan(
             f"{project.name}'s part has changed since the preview.", f"{NOTHING_CHANGED}\nTry again."
         )
-    since, private = _since(txn, project, later, versions.moves_since(txn, target.number), altered)
+    since, private = _since(
+        txn, project, later, ledger.moves_since(txn.db, txn.state.id, target.number), altered
+    )
     mine, claimed = claims.of(txn, project), AddressSet(claims.owners(txn))
     entries, staying = rewinding.rewind(
         project.name, txn.file, since, mine, claimed, trust_ids=not asked.allow_duplicates

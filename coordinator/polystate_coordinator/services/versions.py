@@ -16,7 +16,7 @@ from polystate_coordinator.stack import Stack
 from polystate_core import moves, patches
 from polystate_core.addresses import Address, AddressSet
 from polystate_core.listings import HistoryFilter, VersionRow
-from polystate_core.moves import Moves, Trace
+from polystate_core.moves import Trace
 from polystate_core.patches import Patch, Summary
 from polystate_core.statefile import Entry
 from polystate_core.wire import Changes
@@ -110,11 +110,6 @@ def _follow(txn: Txn, trace: Trace, summary: Summary, run: str | None) -> None:
         )
     if vacated := moves.deserving_tombstones(trace.vacated, claimed):
         tombstones.place(txn, ((address, owner_of(address)) for address in vacated), txn.state.version)
-
-
-def moves_since(txn: Txn, number: int) -> list[Moves]:
-    query = select(Version.moved).where(Version.state_id == txn.state.id, Version.number > number)
-    return [moves.read(moved) for moved in txn.db.scalars(query.order_by(Version.number)) if moved]
 
 
 def by_owner(txn: Txn, addresses: Iterable[Address]) -> dict[str, list[Address]]:

@@ -14,6 +14,7 @@ def upgrade() -> None:
         ("versions", "moved", "{}"),
         ("versions", "forgotten", "[]"),
         ("runs", "moves", "{}"),
+        ("projects", "spent", "[]"),
         ("projects", "former_grants", "{}"),
         ("tombstones", "lifted_for", "[]"),
     ):
