@@ -1,0 +1,1 @@
+"""Random histories of several projects, on real binaries. See docs/exploring.md."""
