@@ -57,8 +57,11 @@ def nothing_is_built_twice(event):
                 continue
             run, own = old.waits_in, event.project.interrupted
             # The coordinator cannot know of an errored.tfstate in another project's folder.
-            if not run or event.before.kept_write(run) or (own and own.id == run):
-                yield "built-twice", f"{new} was built again, while the first one still runs."
+            is_kept = run and event.before.kept_write(run)
+            if not run or is_kept or (own and own.id == run):
+                cause = "kept write" if is_kept else "errored file" if run else old.left_by
+                kind = f"built-twice-after-{cause}".replace(" ", "-") if cause else "built-twice"
+                yield kind, f"{new} was built again, while the first one still runs."
 
 
 def only_what_was_asked_is_destroyed(event):
@@ -164,8 +167,8 @@ def used_shares_stay(event):
             and before.owner(at) == event.project.name
             and at in event.intent.config.blocks
             and not after.at(at)
-            and after.claims[at]["share"] != "current"
-            and before.claims[at]["share"] == "current"
+            and event.intent.config.owns is None
+            and before.claims[at]["share"] != "unpublished"
         ):
             yield (
                 "share-destroyed",

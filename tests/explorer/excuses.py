@@ -114,7 +114,7 @@ def after_checks(event):
         owner = event.after.owner(each.address)
         if event.applies and was and was.address != each.address:
             project.vacated.add(was.address)
-        thing.address, thing.waits_in = each.address, None
+        thing.address, thing.waits_in, thing.left_by = each.address, None, ""
         thing.guarded.add(each.address)
         thing.may_leave &= not owner
         if not was or was.setting != each.setting:
@@ -128,7 +128,7 @@ def after_checks(event):
             if owner and at in event.after.claims and event.after.owner(at) != owner
         }
     for thing in event.left:
-        thing.built_on = set()
+        thing.built_on, thing.left_by = set(), event.command
         if event.applies:
             project.vacated.add(thing.address)
     for each in event.world.projects.values():

@@ -21,6 +21,7 @@ class Thing:
     address: str  # where it was built, or last seen in the state
     guarded: set = field(default_factory=set)  # addresses at which it must not be built again
     may_leave: bool = False  # someone gave it up on purpose
+    left_by: str = ""  # the command that took it out of the state
     waits_in: str | None = None  # the interrupted run that built it
     built_on: set = field(default_factory=set)  # shares
 

@@ -13,6 +13,8 @@ _CONTENTS = [
     [],
 ]
 
+_AGAINST_A_SHARE = ["destroy", "destroy", "assign", "release_to", "release", "restore", "delete", "state_rm"]
+
 
 def _module_with(project, inside, name):
     module = need(project.config.module(inside))
@@ -113,14 +115,14 @@ def add_keys(world, project, inside, name, keys, identity):
     _drop_imports(project.config, inside, name)
 
 
-@step(1, lambda dice: dice.place(lambda block: len(block.identities) > 1), apply=0.8)
+@step(3, lambda dice: dice.place(lambda block: len(block.identities) > 1), apply=0.8)
 def drop_key(world, project, inside, name):
     identities = _module_with(project, inside, name).blocks[name].identities
     need(len(identities) > 1)
     identities.popitem()
 
 
-@step(1, apply=0.6)
+@step(2, apply=0.6)
 def drop_spent_blocks(world, project):
     config = project.config
     need(config.moved or config.removed or config.imports)
@@ -182,7 +184,7 @@ def share(world, project, name, users):
     project.config.shares[name] = users
 
 
-@step(1, lambda dice: {"name": dice.one(dice.project.config.shares, str)}, register=0.8)
+@step(3, lambda dice: {"name": dice.one(dice.project.config.shares, str)}, register=0.8)
 def stop_sharing(world, project, name):
     need(project.config.shares.pop(name, None))
 
@@ -192,10 +194,12 @@ def _using(dice):
     name = dice.one([at for at in SHAREABLE if view.shared_with(at) and at not in config.blocks], str)
     if not set(config.blocks) - set(SHAREABLE):
         dice.queue(("add", dice.project.name))
+    if dice.chance(0.5):
+        dice.queue((dice.choice(_AGAINST_A_SHARE), view.owner(name)))
     return {"name": name}
 
 
-@step(4, _using, apply=0.9)
+@step(4, _using, apply=0.9, stop_using=0.2)
 def use(world, project, name):
     _module_without(project, [], name)
     project.config.moved = [pair for pair in project.config.moved if name not in map(root, pair)]
@@ -232,7 +236,7 @@ def _taking_over(dice):
     return {"source": source, "name": name, "new": new, "cut": bool(coming) and dice.chance(0.7)}
 
 
-@step(2, _taking_over, apply=0.9, rename=0.3)
+@step(2, _taking_over, apply=0.9, rename=0.4, restore=0.3)
 def take_over(world, project, source, name, new, cut):
     """Copies another project's block, and with `cut` deletes it there."""
     other = world.projects[source]

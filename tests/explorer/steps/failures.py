@@ -76,7 +76,7 @@ def kill_client(world, project, name, identity):
     return _interrupt(world, project, name, identity, mishap)
 
 
-@step(0.4, _new_module, apply=0.7)
+@step(0.7, _new_module, apply=0.7)
 def kill_all(world, project, name, identity):
     """As when the machine fails. What Terraform had not saved is lost, as it would be without polystate."""
 
@@ -87,7 +87,7 @@ def kill_all(world, project, name, identity):
     return _interrupt(world, project, name, identity, mishap, survives=False)
 
 
-@step(2, _new_module, delete_private=0.35, apply=0.4, recover_dry_run=0.4, recover=0.7)
+@step(2, _new_module, delete_private=0.35, apply=0.4, recover_dry_run=0.4, discard=0.15, recover=0.7)
 def cut_off(world, project, name, identity):
     """The coordinator goes out of reach, so Terraform leaves errored.tfstate."""
     line = Line(world.coordinator.port)
@@ -100,7 +100,9 @@ def cut_off(world, project, name, identity):
 
 def _unlocking(dice):
     heir = dice.choice([None, dice.other(), dice.other()])
-    if dice.chance(0.8):
+    if dice.chance(0.3):
+        dice.queue((dice.choice(["discard", "resolve"]), dice.project.name))
+    elif dice.chance(0.8):
         dice.queue(
             *[("recover_dry_run", dice.project.name)] * dice.chance(0.2), ("recover", dice.project.name)
         )
@@ -141,4 +143,4 @@ def discard(world, project):
 
 @step(2, apply=0.5)
 def resolve(world, project):
-    return world.run(None, "admin", "resolve", str(need(world.view.kept)[0]["id"]))
+    return world.run(None, "admin", "resolve", str(need(world.view.kept)[0]["id"]), "--note=Given up")

@@ -30,7 +30,7 @@ def release_forget(world, project, address, flags):
 
 
 def _assigning(dice):
-    return {"address": dice.address(anyones=True), "to": dice.choice(list(dice.world.projects))}
+    return {"address": dice.address(anyones=True, whole=0.5), "to": dice.choice(list(dice.world.projects))}
 
 
 @step(2.5, _assigning, take_over=0.7, list_owns=0.15)
@@ -58,7 +58,7 @@ def sweep(world, project, flags):
     return world.run(None, "admin", "sweep", *flags)
 
 
-@step(0.7, assign=0.6)
+@step(1.5, assign=0.6)
 def undo_sweep(world, project):
     sweeps = need([row["version"] for row in world.ask("GET", "history") if row["kind"] == "sweep"])
     return world.run(None, "admin", "restore", "--undo", str(sweeps[0]), "-auto-approve")
@@ -70,11 +70,11 @@ def _restoring(dice):
     near = [
         row for row in rows if dice.focus and any(dice.focus in at for at in row["added"] + row["changed"])
     ]
-    name = dice.one(near or rows)["project"]
+    name = dice.one(near if near and dice.chance(0.7) else rows)["project"]
     return {"project": name, "back": dice.choice([1, 1, 2, 3]), "dry_run": dice.chance(0.1)}
 
 
-@step(3, _restoring, apply=0.6)
+@step(4, _restoring, apply=0.6)
 def restore(world, project, back, dry_run):
     versions = [row["version"] for row in world.ask("GET", "history", params={"project": project.name})]
     need(len(versions) > 1)

@@ -70,7 +70,7 @@ def apply_saved(world, project):
     return world.run(project, "apply", SAVED_PLAN)
 
 
-@step(2, edits.importing, apply=0.5)
+@step(4, edits.importing, apply=0.5)
 def import_(world, project, **chosen):
     return world.run(project, "import", *edits.declare_for_import(world, project, **chosen))
 

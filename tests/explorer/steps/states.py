@@ -34,7 +34,7 @@ def state_mv(world, project, name, new, code_too):
     return event
 
 
-@step(2, add=0.5, state_push=0.85)
+@step(3, add=0.6, state_push=0.9)
 def state_pull(world, project):
     need(world.view.part_of(project.name))
     event = world.run(project, "state", "pull")

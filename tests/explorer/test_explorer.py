@@ -1,0 +1,40 @@
+"""A short exploration of this checkout, and proof that the checks can fail."""
+
+import pytest
+
+from tests.explorer import histories, shrinking
+from tests.explorer.driver import Product
+from tests.support.releases import RELEASED
+
+SETUP = {"grace": 0, "projects": {"ant": ["terraform", False], "bee": ["tofu", False]}}
+
+
+@pytest.mark.slow
+def test_a_few_random_histories_break_no_promise():
+    with Product() as product:
+        played = [histories.explore(product, seed, length=25) for seed in (1, 2, 3)]
+
+    for history in played:
+        assert not history.violations, history.story()
+    assert sum(history.tally["objects built"] for history in played) > 5
+    assert sum(history.tally["times that promise 7 was checked"] for history in played) > 0
+
+
+def test_a_fault_of_the_release_is_noticed_and_shrunk():
+    """There, a spent `moved` block widens a targeted destroy to every key."""
+    place = {"inside": [], "name": "module.db"}
+    steps = [
+        {"do": "add", "project": "ant", **place, "identity": "o1", "contents": ["terraform_data.x"]},
+        {"do": "sweep", "project": "bee", "flags": []},
+        {"do": "add_keys", "project": "ant", **place, "keys": ["eu", "us"], "identity": "o2"},
+        {"do": "apply", "project": "ant"},
+        {"do": "destroy", "project": "ant", "flags": ['-target=module.db["eu"]']},
+    ]
+    with Product(RELEASED) as product:
+        history = histories.replay(product, SETUP, steps)
+        [(_, violation)] = history.violations
+        shrunk = shrinking.shrink(product, history, violation)
+
+    assert violation.kind == "destroyed"
+    assert 'would have kept module.db["us"]' in violation.text
+    assert [step["do"] for step in shrunk.steps] == ["add", "add_keys", "apply", "destroy"]
