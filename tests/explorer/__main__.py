@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import queue
 import secrets
+import signal
 import sys
 import time
 import traceback
@@ -33,6 +34,14 @@ def arguments():
     add("--replay", metavar="FILE", type=Path, help="play a saved history")
     add("--shrink", action="store_true", help="with --replay, also shrink it")
     add("--keep-going", action="store_true", help="do not stop at the first violation")
+    add(
+        "--without",
+        nargs="+",
+        default=[],
+        choices=KINDS,
+        metavar="STEP",
+        help="leave out these kinds of step",
+    )
     add("--no-shrink", action="store_true", help="report histories as they were found")
     add("--verbose", action="store_true", help="print every history, with all that its commands printed")
     add("--out", type=Path, default=tools.ROOT / ".dev" / "explored", help="where to save replays")
@@ -66,7 +75,9 @@ def work(options, next_seed, taken, seen, results):
             while taken.value < options.steps:
                 with next_seed.get_lock():
                     seed, next_seed.value = next_seed.value, next_seed.value + 1
-                history = histories.explore(product, seed, options.length, keep_going=options.keep_going)
+                history = histories.explore(
+                    product, seed, options.length, keep_going=options.keep_going, without=options.without
+                )
                 with taken.get_lock():
                     stops = history.violations and not options.keep_going
                     taken.value += options.steps if stops else len(history.steps)
@@ -166,4 +177,5 @@ def replay(options):
 
 if __name__ == "__main__":
     given = arguments()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that coordinators and folders are cleared away
     sys.exit(int(replay(given) if given.replay else explore(given)))

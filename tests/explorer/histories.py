@@ -72,7 +72,7 @@ def _cpu_seconds():
     return total
 
 
-def explore(product, seed, length, *, keep_going=False):
+def explore(product, seed, length, *, keep_going=False, without=()):
     dice = Dice(seed)
     history, cpu = History(dice.setup(), seed), _cpu_seconds()
 
@@ -84,7 +84,7 @@ def explore(product, seed, length, *, keep_going=False):
             if len(history.steps) >= length or is_over():
                 break
             step = dice.next_step(world)
-            if outcome := history.take(world, step):
+            if step["do"] not in without and (outcome := history.take(world, step)):
                 dice.follow_up(step, outcome)
         for step in everyone_applies(world) if dice.chance(0.6) else []:
             if not is_over():
