@@ -10,7 +10,7 @@ from tests.explorer.addresses import covers, overlaps, root, under
 _CONTESTED = re.compile(r"(\S+) (?:belongs to project|holds live objects that nobody owns)")
 
 # After these the state still matches what exists, so a history can go on.
-HARMLESS = ("refusal-", "dry-run-", "stopped-", "advice-", "share-")
+HARMLESS = ("refusal-", "dry-run-", "stopped-", "advice-", "share-", "lock-")
 
 
 class Violation(NamedTuple):
@@ -31,6 +31,14 @@ def terraform_failed(event):
 def nothing_crashes(event):
     if "Traceback" in event.ran.text or (event.ran.code < 0 and not event.interrupted):
         yield "crash", event.ran.text[-600:]
+
+
+def no_lock_is_left(event):
+    """The run is ended here, or the next writer would wait a minute for its lease to lapse."""
+    if event.project:
+        for run in event.world.ask("GET", "runs", params={"active": "true"}):
+            event.world.ask("POST", f"runs/{run['id']}/unlock")
+            yield "lock-left", f"The command has ended, and its run is still {run['status']}."
 
 
 def each_object_is_held_once(event):
@@ -178,6 +186,7 @@ def used_shares_stay(event):
 
 CHECKS = [
     nothing_crashes,
+    no_lock_is_left,
     only_what_was_asked_is_destroyed,
     nothing_is_built_twice,
     each_object_is_held_once,
