@@ -128,3 +128,31 @@ def test_outside_write_back_to_an_earlier_value_is_not_taken_for_lag(prod, monke
 
     assert prod.contents() == {"module.a": "earlier"}
     assert prod.conflicts() == [("outside-write", "module.a")]
+
+
+def test_registering_lifts_no_tombstone_at_a_key_that_the_code_has_moved_away(prod):
+    a, us = prod.project("a"), 'module.db["us"]'
+    a.apply({'module.db["eu"]': "eu", us: "us"})
+    rename(a, us, "module.us", {'module.db["eu"]': "eu", "module.us": "us"})
+
+    a.register(["module.db", "module.us"], moved=[{"source": us, "to": "module.us"}])
+
+    assert a.open(["module.db"], mode="plan").grant["tombstones"] == [us]
+
+
+def test_kept_write_stops_a_new_owner_that_has_renamed_the_module(prod):
+    a, b = prod.project("a"), prod.project("b")
+    a.apply({"module.a": {"x": "x"}})
+    late = a.open(["module.a"])
+    late.read()
+    prod.lapse(late)
+    prod.post("projects/a/retire", to="b")
+    rename(b, "module.a", "module.b", {"module.b": {"x": "x"}})
+    with pytest.raises(WrongMoment):
+        late.write({"module.a": {"x": "x", "y": "y"}})
+
+    with pytest.raises(Refused, match=f"recover {late.id}"):
+        b.open(["module.b"])
+    b.recover(late.id)
+
+    assert prod.contents() == {"module.b": {"x": "x", "y": "y"}}

@@ -150,3 +150,8 @@ def test_undoing_a_sweep_is_refused_where_the_object_has_been_imported_since(mak
 
     with pytest.raises(Refused, match="hold one object twice"):
         prod.post("restore", undo=prod.sweep().version)
+
+
+def test_project_that_has_forgotten_all_its_objects_uses_no_share(prod, base):
+    prod.project("app").release("module.app", forget=True)
+    assert users(base) is None

@@ -107,6 +107,18 @@ def test_dry_run_of_an_errored_file_changes_nothing(prod, make_team):
     assert prod.contents() == {"module.a": "built"}
 
 
+def test_refused_recovery_hands_no_file_in(prod, make_team):
+    a = prod.project("a")
+    repo, run = make_team(prod.coordinator, state="prod").repo("a", call("a")), a.open(["module.a"])
+    repo.write(run.next_state({"module.a": "built"}).decode(), "errored.tfstate")
+    prod.lapse(run)
+    a.apply({"module.a": "built again"})
+
+    assert "both changed" in repo.run("recover", run.id, code=1)
+    assert prod.conflicts() == []
+    assert "may still be running" in repo.run("recover", run.id, "--take-kept", "module.a")
+
+
 def test_revoking_a_token_ends_its_runs_and_keeps_their_writes(prod):
     coordinator = prod.coordinator
     issued = coordinator.admin("POST", "/v1/tokens", {"role": "apply", "state": "prod", "project": "a"})

@@ -95,13 +95,6 @@ class Line:
 
 
 class _Coordinator(Served):
-    def __init__(self, program, **env):
-        super().__init__(**env)
-        self._program = program
-
-    def spawn(self):
-        return self.popen([self._program, "serve", "--port", self.port], env=self.env)
-
     def wait_for_jobs(self):
         """A sweep in the background must not land in the middle of a later step."""
         eventually(

@@ -3,9 +3,10 @@
 import re
 
 from tests.explorer import plain
-from tests.explorer.addresses import overlaps, root
+from tests.explorer.addresses import covers, overlaps
 
 _LIFTED = re.compile(r"tombstone at (\S+) is lifted")
+_TAKEN_AWAY = re.compile(r"takes away (module\.\w+)")
 _BUILT_ON = re.compile(r" on (module\.\w+)=")
 
 
@@ -93,20 +94,24 @@ def before_checks(event):
     for address in _LIFTED.findall(event.ran.text):
         _unguard(event.world.cloud.things.values(), address)
     if event.has("allow-dependents") and (event.done or event.interrupted) and event.command != "plan":
+        # Consent covers the shares that the command named. The release names none.
+        named = set(_TAKEN_AWAY.findall(event.ran.text))
         for thing in event.world.cloud.things.values():
-            thing.built_on = set()
+            thing.built_on = thing.built_on - named if named else set()
 
 
 def after_checks(event):
     """Follows each object to where the state has it now."""
     things, project = event.world.cloud.things, event.project
     earlier = {each.id: each for each in event.before.instances}
+    claims = [*event.before.claims, *event.after.claims]
     built = {thing.id for thing in event.built}
     for each in event.after.instances:
         was, thing = earlier.get(each.id), things.get(each.id)
         if each.id not in built and (not was or was.address != each.address):
-            # A tombstone goes when objects are brought to it, and a move inside one claim leaves none.
-            _unguard(things.values(), root(each.address))
+            _unguard(things.values(), each.address)  # a tombstone goes when an object is brought to it
+            if was and thing and any(covers(at, was.address) and covers(at, each.address) for at in claims):
+                thing.guarded.discard(was.address)  # a move inside one claim leaves none
     for each in event.after.instances:
         was, thing = earlier.get(each.id), things.get(each.id)
         if not thing:

@@ -38,3 +38,44 @@ def test_a_fault_of_the_release_is_noticed_and_shrunk():
     assert violation.kind == "destroyed"
     assert 'would have kept module.db["us"]' in violation.text
     assert [step["do"] for step in shrunk.steps] == ["add", "add_keys", "apply", "destroy"]
+
+
+def _add(project, name):
+    place = {"inside": [], "name": name, "identity": name[-2:], "contents": ["terraform_data.x"]}
+    return [{"do": "add", "project": project, **place}]
+
+
+def _do(project, kind, **arguments):
+    return [{"do": kind, "project": project, **arguments}]
+
+
+RARELY_FOUND = {
+    "held-twice": [
+        *_add("ant", "module.db"),
+        *_do("ant", "apply"),
+        *_do("ant", "resize"),
+        *_do("ant", "apply"),
+        *_do("ant", "assign", address="module.db", to="bee"),
+        *_do("bee", "take_over", source="ant", name="module.db", new="module.web", cut=False),
+        *_do("bee", "apply"),
+        *_do("ant", "restore", back=2, dry_run=False),
+    ],
+    "share-emptied": [
+        *_add("ant", "module.base"),
+        *_do("ant", "share", name="module.base", users=["*"]),
+        *_do("ant", "apply"),
+        *_add("bee", "module.db"),
+        *_do("bee", "use", name="module.base"),
+        *_do("bee", "apply"),
+        *_do("ant", "state_pull"),
+        *_do("ant", "state_push", drop="module.base", edits=1, flags=[]),
+    ],
+}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", RARELY_FOUND)
+def test_checks_that_rarely_fire_do_so_on_the_release(kind):
+    with Product(RELEASED) as product:
+        history = histories.replay(product, SETUP, RARELY_FOUND[kind])
+    assert kind in [each.kind for _, each in history.violations], history.story()

@@ -27,6 +27,11 @@ def test_destroying_a_share_through_a_pending_move_needs_consent(team):
 
     assert "used by proxy" in platform.run("destroy", "-auto-approve", code=3)
 
+    leaving = moved("module.base.terraform_data.network", "terraform_data.network")
+    platform.write(call("base", "./base") + 'resource "terraform_data" "network" {}\n' + leaving)
+    platform.write('output "network_id" { value = "constant" }', "base/main.tf")
+    assert "used by proxy" in platform.run("destroy", "-auto-approve", code=3)
+
 
 def test_advice_on_a_local_state_keeps_the_projects_other_objects(team):
     team.repo("nexus", call("web")).apply()
@@ -80,3 +85,17 @@ def test_push_can_neither_empty_a_used_share_nor_copy_anothers_object(team):
     assert "used by proxy" in push([])
     assert "hold one object twice" in push([*state["resources"], theirs | {"module": "module.copy"}])
     assert (team.pull(), team.owners()) == before
+
+
+def test_passwords_are_distinct_objects_though_they_share_an_id(team):
+    password = 'resource "random_password" "{}" {{ length = 12 }}\n'.format
+    nexus = team.repo("nexus", password("web"))
+    nexus.apply()
+    other = nexus.clone().write(password("db"))
+    other.plain("init")
+    other.plain("apply", "-auto-approve")
+
+    other.run("state", "push", "-force", "terraform.tfstate", code=3)
+    other.run("state", "push", "-merge", "terraform.tfstate")
+
+    assert list(team.entries()) == ["random_password.db", "random_password.web"]

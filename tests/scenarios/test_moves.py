@@ -103,3 +103,17 @@ def test_refused_or_failed_plan_takes_no_claim_and_no_offer(team):
     proxy.write(SERVICE + 'output "o" { value = var.absent }', "service/main.tf").apply(code=1)
 
     assert team.owners() == {"module.cache": "nexus"}
+    proxy.write(SERVICE, "service/main.tf").apply()
+    assert team.owners() == {"module.cache": "proxy", "module.fresh": "proxy"}
+
+
+def test_saved_plan_keeps_its_consent_to_a_repeated_id(team):
+    def code(name):
+        return f'resource "terraform_data" "{name}" {{}}\n' + imported(f"terraform_data.{name}", "same")
+
+    team.repo("nexus", code("a")).apply()
+    proxy = team.repo("proxy", code("b"))
+
+    proxy.plan("--allow-duplicates", "-out=saved", code=2)
+
+    assert "1 imported" in proxy.run("apply", "saved")

@@ -64,3 +64,29 @@ def test_offer_is_taken_by_a_move_to_another_name(team):
     assert team.owners() == {"module.store": "proxy"}
     assert list(team.entries()) == ["module.store.terraform_data.server"]
     nexus.write(removed("module.cache")).plan()
+
+
+def test_block_that_never_had_work_to_do_does_not_mind_either(team):
+    nexus = team.repo("nexus", call("web") + removed("module.cache"))
+    nexus.apply()
+    team.repo("proxy", call("cache")).apply()
+
+    assert "No changes" in nexus.plan()
+
+
+def test_pending_move_of_one_key_reaches_no_other_key_unasked(team):
+    block = 'resource "terraform_data" "{}" {{ {} }}\n'.format
+    nexus = team.repo("nexus", block("x", ""))
+    nexus.apply()
+
+    nexus.write(block("x", "count = 3") + moved("terraform_data.x", "terraform_data.x[0]"))
+    assert "add: -target=terraform_data.x\n" in nexus.apply("-target=terraform_data.x[0]", code=3)
+    assert "2 added" in nexus.apply("-target=terraform_data.x[0]", "-target=terraform_data.x")
+
+    code = block("y", "") + moved("terraform_data.x[0]", "terraform_data.y")
+    assert "would destroy terraform_data.x[1]" in nexus.write(code).apply(code=3)
+    assert "2 to destroy" in nexus.clone().write(code + removed("terraform_data.x", destroy=True)).plan(
+        code=2
+    )
+    nexus.run("state", "mv", "terraform_data.x[0]", "terraform_data.y")
+    assert "terraform_data.x is preserved" in nexus.plan()

@@ -48,7 +48,9 @@ def _interrupt(world, project, name, identity, mishap, *, survives=True, **env):
     ran = launcher.finish()
     eventually(lambda: _has_ended(cloud.terraform_pid))
     if world.ask("GET", "runs", params={"active": "true"}):
-        _as_admin(world, "unlock", run)  # rather than wait for its lease to lapse
+        # Rather than wait for its lease to lapse. The second time ends the wait of any new owner.
+        for _ in range(2):
+            _as_admin(world, "unlock", run)
     event.interrupted = True
     project.interrupted = Interrupted(run, excuses.forgotten_by_plan(event))
 
