@@ -6,6 +6,7 @@ from polystate_core import gate
 from polystate_core.addresses import Address, AddressSet, did_you_mean, parse
 from polystate_core.errors import PolystateError, Refused
 from polystate_core.ownership import NOTHING_CHANGED, Owner, shell_word, tombstoned
+from polystate_core.plans import Change as Change  # released programs import it from here
 from polystate_core.plans import ParsedPlan
 from polystate_core.shares import export_name
 from polystate_core.wire import Checkout, Export, Grant
