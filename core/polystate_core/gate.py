@@ -146,7 +146,8 @@ def _duplicates(after: Snapshot, new: list[Object], facts: Facts) -> Iterator[Co
     by_identity = {each.identity: each.address for each in held}
     by_id = {each.identity.id: each.address for each in held}
     pairs = [(each.address, by_identity.get(each.identity)) for each in new]
-    for address, other in [*pairs, *((at, by_id.get(digest)) for at, digest in facts.imports.items())]:
+    pairs += [(at, by_id.setdefault(digest, at)) for at, digest in facts.imports.items()]
+    for address, other in pairs:
         if other and other != address:
             yield Consequence(
                 Kind.DUPLICATE,

@@ -62,6 +62,7 @@ def test_relocating_never_puts_one_object_on_top_of_another():
         ({"module.a.data.t.n": "x"}, {}, {}, ""),
         ({A: "x"}, {A: "x", B: "x"}, {}, "DUPLICATE"),
         ({A: "x"}, {A: "x", B: "x"}, {"newer": AddressSet()}, ""),
+        ({}, {}, {"imports": dict.fromkeys([parse(A), parse(B)], "one digest")}, "DUPLICATE"),
         ({A: "x"}, {A: "x", "other_type.n": "x"}, {}, ""),
         ({A: "x"}, {A: "x"}, {"imports": {parse(B): objects.id_digest("terraform_data", "x")}}, "DUPLICATE"),
     ],

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from tests.explorer import configs, plain
 from tests.explorer.addresses import covers, overlaps, root, under
 
-_CONTESTED = re.compile(r"(\S+) (?:belongs to project|holds live objects that nobody owns)")
+_CONTESTED = re.compile(
+    r"((?:module|terraform_data)\.\S+?)(?:, which)? (?:belongs to project|holds live objects that nobody owns)"
+)
 
 # After these the state still matches what exists, so a history can go on.
 HARMLESS = ("refusal-", "dry-run-", "stopped-", "advice-", "share-", "lock-")
