@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from polystate_core import statefile
+from polystate_core.state import statefile
 from tests.support import tools
 from tests.support.coordinators import Served, Worker, production_settings
 from tests.support.repos import BASE, Repo, Team, call, run

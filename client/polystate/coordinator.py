@@ -9,8 +9,8 @@ from typing import Any, Self, TypeVar, overload
 
 import msgspec
 
-from polystate import ci_identity
-from polystate.transport import Exchange, Transport
+from polystate._http import ci_identity
+from polystate._http.transport import Exchange, Transport
 from polystate_core import listings as rows
 from polystate_core.errors import Invalid, Refused, Unauthenticated
 from polystate_core.findings import Report

@@ -8,31 +8,23 @@ from typing import Any, Literal, Self, Unpack
 
 import msgspec
 
-from polystate import (
-    applying,
-    code,
-    diagnosis,
-    errored,
-    manifest,
-    nested,
-    origin,
-    planning,
-    slice_copy,
-    snapshot,
-    streams,
-)
+from polystate import manifest
+from polystate._code import code, opened_code
+from polystate._code.opened_code import OpenedCode
+from polystate._run import applying, diagnosis, errored, nested, origin, planning, slice_copy
+from polystate._run.run import Run
+from polystate._run.session import Session
+from polystate._terraform import streams
+from polystate._terraform.terraform import Terraform
+from polystate._workspace.workspace import Workspace
 from polystate.coordinator import Coordinator, project_path, run_id
 from polystate.manifest import Manifest
 from polystate.options import Keywords, Options, StrPath
 from polystate.results import Applied, Plan
-from polystate.run import Run
-from polystate.session import Session
-from polystate.snapshot import Snapshot
-from polystate.terraform import Terraform
-from polystate.workspace import Workspace
-from polystate_core import protocol, statefile
+from polystate_core import protocol
 from polystate_core.addresses import parse, parse_claim
 from polystate_core.errors import Invalid, NotFound
+from polystate_core.state import statefile
 from polystate_core.wire import (
     Changes,
     Checkout,
@@ -90,7 +82,7 @@ class Project:
             has_changes=checked.record.has_changes,
             changes=checked.parsed.changes if changes else None,
             changed_outputs=checked.parsed.changed_root_outputs,
-            preserved=session.grant.preserved,
+            preserved=session.permit.preserved,
             affected=checked.affected,
             notes=self._notes,
             text="".join(session.printed),
@@ -118,8 +110,8 @@ class Project:
         with self._session(
             "apply", "destroy" if options.destroy else "apply", options, plan=saved
         ) as session:
-            if session.grant.plan and content is not None:
-                checked = planning.saved(session, session.grant.plan, content)
+            if session.permit.plan and content is not None:
+                checked = planning.saved(session, session.permit.plan, content)
             else:
                 checked = planning.plan(session)
                 session.run.record(checked.record)
@@ -129,7 +121,7 @@ class Project:
             session.run.id,
             checked.record.has_changes,
             outcome.outputs_current,
-            session.grant.preserved,
+            session.permit.preserved,
             self._notes,
             text,
         )
@@ -148,7 +140,7 @@ class Project:
         options = dataclasses.replace(options or Options(), **keywords)
         with self._session("apply", "import", options, takes=[str(parse(address))]) as session:
             flags = [*session.common_flags(), *session.variable_flags()]
-            session.snapshot.check_folder()  # again, since `init` may have run, and no plan will tell
+            session.opened.check_folder()  # again, since `init` may have run, and no plan will tell
             imports = planning.import_digests({parse(address): object_id})
             session.run.record(PlanRecord(planning.digest(b""), imports=imports))
             with errored.watching(session):
@@ -162,7 +154,7 @@ class Project:
     def pull(self) -> bytes:
         """All that the project owns, as a state file."""
         with self._run("read", "state pull", Options()) as run:
-            for note in run.grant.notes:
+            for note in run.permit.notes:
                 self._tell(note)
             return run.read_slice()
 
@@ -204,7 +196,7 @@ class Project:
             terraform.interrupts.caught(),
             self._run("edit" if writes else "read", command, options, takes=filled) as run,
         ):
-            for note in run.grant.notes:
+            for note in run.permit.notes:
                 self._tell(note)
             yield run, terraform
 
@@ -311,7 +303,7 @@ class Project:
         with ExitStack() as opened:
             session = opened.enter_context(self._prepared(mode, command, options, None, **asked))
             if makes_plan and (checkout := nested.completed(session)):
-                session.run.outcome, first = Outcome("cancelled"), session.snapshot
+                session.run.outcome, first = Outcome("cancelled"), session.opened
                 opened.close()
                 session = opened.enter_context(self._prepared(mode, command, options, checkout, **asked))
                 first.check_folder()
@@ -323,7 +315,7 @@ class Project:
         self, mode: Mode, command: str, options: Options, checkout: Checkout | None, **asked: Any
     ) -> Iterator[Session]:
         terraform, workspace = self._terraform(), self._workspace
-        described = snapshot.manifest_text(self.folder)  # before any wait
+        described = opened_code.manifest_text(self.folder)  # before any wait
         with terraform.interrupts.caught(), workspace.held(options.lock_timeout, self._tell):
             errored.clear_stale_marker(workspace)
             if mode == "apply":
@@ -333,10 +325,10 @@ class Project:
             diagnosis.check_variables(root, options.variables)
             checkout = checkout or root.checkout(self.manifest)
             with self._run(mode, command, options, checkout=checkout, **asked) as run:
-                opened = Snapshot(root, described, terraform.is_tofu)
+                opened = OpenedCode(root, described, terraform.is_tofu)
                 opened.check_folder()  # the wait for a lock can be long
                 if mode == "apply":
-                    errored.require_none(workspace, run.grant.lineage)
+                    errored.require_none(workspace, run.permit.lineage)
                 session = Session(
                     terraform, workspace, opened, checkout, run, options, self._tell, self._echo
                 )

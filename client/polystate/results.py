@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from polystate_core.errors import PolystateError
-from polystate_core.plans import Change
+from polystate_core.plans.parsed import Change
 
 
 class TerraformFailed(PolystateError):

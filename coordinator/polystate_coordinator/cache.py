@@ -6,7 +6,7 @@ import threading
 from collections import OrderedDict
 from typing import NamedTuple
 
-from polystate_core.statefile import StateFile
+from polystate_core.state.statefile import StateFile
 
 _M_ARENA_MAX = -8
 

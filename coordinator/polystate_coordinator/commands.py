@@ -8,7 +8,8 @@ import click
 
 from polystate_coordinator import cache, logs, server
 from polystate_coordinator.records import schema
-from polystate_coordinator.services import access, leases
+from polystate_coordinator.services.access import access
+from polystate_coordinator.services.ownership import leases
 from polystate_coordinator.settings import Settings
 from polystate_coordinator.stack import Stack
 from polystate_core.errors import Unavailable

@@ -124,13 +124,15 @@ class Address:
     def with_key(self, key: Key) -> "Address":
         return Address((*self.steps[:-1], self.steps[-1]._replace(key=key)))
 
-    def lineage(self) -> Iterator["Address"]:
+    def enclosing(self) -> Iterator["Address"]:
         """Every address that contains this one, widest first, ending with itself."""
         for length, step in enumerate(self.steps, start=1):
             prefix = Address(self.steps[:length])
             if step.key is not None:
                 yield prefix.with_key(None)
             yield prefix
+
+    lineage = enclosing  # its released name
 
 
 @lru_cache(maxsize=8192)
@@ -204,7 +206,7 @@ class AddressSet:
         self._members = dict.fromkeys(addresses)
         self._below: dict[Address, list[Address]] = {}
         for member in self._members:
-            for ancestor in member.lineage():
+            for ancestor in member.enclosing():
                 self._below.setdefault(ancestor, []).append(member)
         self.roots = {member.root for member in self._members}
 
@@ -226,13 +228,13 @@ class AddressSet:
 
     def covering(self, address: Address) -> Address | None:
         """The widest member that contains `address`."""
-        return next((wider for wider in address.lineage() if wider in self._members), None)
+        return next((wider for wider in address.enclosing() if wider in self._members), None)
 
     def covers(self, address: Address) -> bool:
         return self.covering(address) is not None
 
     def overlapping(self, address: Address) -> list[Address]:
-        wider = [each for each in address.lineage() if each in self._members and each != address]
+        wider = [each for each in address.enclosing() if each in self._members and each != address]
         return wider + self._below.get(address, [])
 
     def under(self, address: Address) -> list[Address]:
@@ -244,7 +246,7 @@ class AddressSet:
 
     def widest_apart(self, address: Address) -> Address:
         """The widest address around `address` that touches no member."""
-        return next((wider for wider in address.lineage() if not self.overlapping(wider)), address)
+        return next((wider for wider in address.enclosing() if not self.overlapping(wider)), address)
 
     def outermost(self) -> list[Address]:
         return sorted(member for member in self if self.covering(member) == member)

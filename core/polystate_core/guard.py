@@ -2,24 +2,25 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from polystate_core import gate
 from polystate_core.addresses import Address, AddressSet, did_you_mean, parse
 from polystate_core.errors import PolystateError, Refused
-from polystate_core.ownership import NOTHING_CHANGED, Owner, shell_word, tombstoned
-from polystate_core.plans import Change as Change  # released programs import it from here
-from polystate_core.plans import ParsedPlan
+from polystate_core.plans.parsed import Change as Change  # released programs import it from here
+from polystate_core.plans.parsed import ParsedPlan
+from polystate_core.rules import gate
+from polystate_core.rules.ownership import Owner, tombstoned
 from polystate_core.shares import export_name
-from polystate_core.wire import Checkout, Export, Grant
+from polystate_core.wire import Checkout, Export, Permit
+from polystate_core.wording import NOTHING_CHANGED, shell_word
 
 
 class MissedState(PolystateError):
     """Terraform planned without the project's state."""
 
 
-def check_state(plan: ParsedPlan, grant: Grant) -> None:
+def check_state(plan: ParsedPlan, permit: Permit) -> None:
     """Terraform reads a 404 as "no state yet", and plans to create everything."""
-    lacks_objects = bool(grant.providers) and not plan.saw_objects
-    if lacks_objects if plan.lineage is None else plan.lineage != grant.lineage:
+    lacks_objects = bool(permit.providers) and not plan.saw_objects
+    if lacks_objects if plan.lineage is None else plan.lineage != permit.lineage:
         raise MissedState(
             "Terraform did not get this project's state, so its plan could create everything again.",
             f"{NOTHING_CHANGED}\nA proxy in front of the coordinator may have answered 404 or an empty page. "
@@ -40,9 +41,9 @@ def check_same_code(opened: Mapping[str, bytes], found: Mapping[str, bytes]) -> 
 class Trespass(Refused):
     """The plan reaches outside the run's scope."""
 
-    def __init__(self, found: list[tuple[str, Address]], grant: Grant) -> None:
+    def __init__(self, found: list[tuple[str, Address]], permit: Permit) -> None:
         self.addresses = [str(address) for _, address in found]
-        owners = {parse(claim.address): Owner(claim.project, claim.repo) for claim in grant.others}
+        owners = {parse(claim.address): Owner(claim.project, claim.repo) for claim in permit.others}
         claims = AddressSet(owners)
         lines = []
         for action, address in found[:20]:
@@ -56,27 +57,27 @@ class Trespass(Refused):
         )
 
 
-def check_scope(plan: ParsedPlan, grant: Grant) -> None:
-    scope = AddressSet.parse(grant.scope)
+def check_scope(plan: ParsedPlan, permit: Permit) -> None:
+    scope = AddressSet.parse(permit.scope)
     ends = [(c.action, end) for c in plan.changes for end in (c.moved_from, c.address) if end]
     outside = [(action, address) for action, address in ends if not scope.covers(address)]
     if outside:
-        raise Trespass(outside, grant)
-    tombstones = AddressSet.parse(grant.tombstones)
+        raise Trespass(outside, permit)
+    tombstones = AddressSet.parse(permit.tombstones)
     for change in plan.changes:
         if change.action == "create" and tombstones.covers(change.address):
             raise tombstoned(change.address)
 
 
-def check_siblings(grant: Grant, keys_read: Callable[[Collection[str]], Iterable[Address]]) -> None:
+def check_siblings(permit: Permit, keys_read: Callable[[Collection[str]], Iterable[Address]]) -> None:
     """Refuse to read another's key of a module that this project has a key of: an apply would fail half way.
 
     `keys_read` gives the module instances that some root blocks refer to.
     """
-    roots = AddressSet.parse(grant.scope).roots
-    siblings = {address for each in grant.others if (address := parse(each.address)).root in roots}
+    roots = AddressSet.parse(permit.scope).roots
+    siblings = {address for each in permit.others if (address := parse(each.address)).root in roots}
     if siblings and (read := siblings.intersection(keys_read(roots))):
-        raise Trespass([("read", address) for address in sorted(read)], grant)
+        raise Trespass([("read", address) for address in sorted(read)], permit)
 
 
 def check_targets(
@@ -124,27 +125,27 @@ def check_asked(
             )
 
 
-def skipped(checkout: Checkout, grant: Grant) -> list[str]:
+def skipped(checkout: Checkout, permit: Permit) -> list[str]:
     """Declared blocks that the manifest leaves out and no other project owns: nobody would ever apply them."""
     if checkout.owns is None:
         return []
-    others = (claim.address for claim in grant.others)
-    cared_for = AddressSet.parse([*grant.scope, *checkout.owns, *checkout.uses, *others]).roots
+    others = (claim.address for claim in permit.others)
+    cared_for = AddressSet.parse([*permit.scope, *checkout.owns, *checkout.uses, *others]).roots
     return [address for address in checkout.declared if address not in cared_for]
 
 
-def changed_shares(plan: ParsedPlan, grant: Grant) -> list[Export]:
+def changed_shares(plan: ParsedPlan, permit: Permit) -> list[Export]:
     return [
         export
-        for export in grant.exports
+        for export in permit.exports
         if plan.under(parse(export.address)) or export_name(export.address) in plan.changed_outputs
     ]
 
 
-def destroyed_shares(plan: ParsedPlan, grant: Grant, *, destroy: bool) -> list[Export]:
+def destroyed_shares(plan: ParsedPlan, permit: Permit, *, destroy: bool) -> list[Export]:
     """Judged by resource deletions, because a targeted destroy lists no output changes."""
     destroyed = []
-    for export in grant.exports:
+    for export in permit.exports:
         module = parse(export.address)
         changes = plan.under(module)
         gone = [c for c in changes if c.action in ("delete", "forget") or not module.contains(c.address)]

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from polystate_core.errors import Invalid
 from polystate_core.protocol import Since, one_of
@@ -122,7 +122,7 @@ class PlanRecord(Request, frozen=True):
     deletes: Annotated[list[AddressText], Since(2)] = []  # given only beside imports
 
 
-class Grant(Struct):
+class Permit(Struct):
     """What a run may touch, and all that it learns of other projects."""
 
     scope: list[str]
@@ -144,7 +144,7 @@ class RunState(Struct):
     lease_seconds: float
     waiting_for: list[str] = []
     superseded: bool = False
-    grant: Grant | None = None
+    permit: Permit | None = field(default=None, name="grant")
     kept: str = ""  # why a write of this run was kept aside
 
 

@@ -9,7 +9,7 @@ import pytest
 import requests
 from werkzeug import Response
 
-from polystate import code
+from polystate._code import code
 from tests.support.listener import Listener
 from tests.support.repos import call
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from polystate_core import doctor
+from polystate_core.doctor import examination as doctor
 from polystate_core.errors import Invalid
 from tests.support import tools
 from tests.support.repos import call, run

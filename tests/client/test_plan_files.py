@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from polystate import code
-from polystate_core import jsontext, planfile, planjson
+from polystate._code import code
+from polystate_core import jsontext
+from polystate_core.plans import planfile, planjson
 from tests.support import tools
 from tests.support.repos import call, moved, removed, run
 

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from polystate import code, hcl, manifest
+from polystate import manifest
+from polystate._code import code, hcl
 from polystate.manifest import Manifest
 from polystate_core.errors import Invalid
 from tests.support import tools

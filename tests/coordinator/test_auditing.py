@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import event, insert
 
 from polystate_coordinator.records import Event, now
-from polystate_coordinator.services import audit
+from polystate_coordinator.services.base import audit
 from polystate_core.errors import PolystateError, Refused, Unauthenticated
 from tests.support.simulated import tfstate
 

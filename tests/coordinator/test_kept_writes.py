@@ -2,7 +2,7 @@
 
 import pytest
 
-from polystate_coordinator.services import retention
+from polystate_coordinator.services.history import retention
 from polystate_core.errors import NotFound, Refused, WrongMoment
 from tests.support.repos import call
 from tests.support.simulated import SimulatedProject

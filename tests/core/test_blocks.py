@@ -1,7 +1,7 @@
 import pytest
 
-from polystate_core import blocks
 from polystate_core.addresses import parse
+from polystate_core.rules import blocks
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,6 @@ from polystate_core.addresses import parse
     ],
 )
 def test_only_blocks_that_terraform_would_act_on_are_pending(moved, held, expected):
-    given = [blocks.Block(*map(parse, each.split(">"))) for each in moved.split()]
+    given = [blocks.MovedBlock(*map(parse, each.split(">"))) for each in moved.split()]
     found = blocks.pending(given, map(parse, held.split()))
     assert [f"{each.source}>{each.to}" for each in found] == expected.split()

@@ -2,11 +2,12 @@ import json
 
 import pytest
 
-from polystate_core import guard, planjson
+from polystate_core import guard
 from polystate_core.errors import Refused
-from polystate_core.wire import Claim, Grant
+from polystate_core.plans import planjson
+from polystate_core.wire import Claim, Permit
 
-GRANT = Grant(
+GRANT = Permit(
     ["module.mine"], "l", True, [Claim("module.theirs", "proxy", "git/proxy")], {}, [], [], [], [], []
 )
 MINE, THEIRS = "module.mine.t.n", "module.theirs.t.n"

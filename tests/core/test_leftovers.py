@@ -4,8 +4,9 @@ from datetime import UTC, datetime, timedelta
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from polystate_core import leftovers, statefile
 from polystate_core.addresses import AddressSet, parse
+from polystate_core.rules import leftovers
+from polystate_core.state import statefile
 from tests.support.simulated import tfstate
 from tests.support.strategies import PLACES
 

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from polystate_core import gate, moves, objects, statefile
 from polystate_core.addresses import AddressSet, parse
+from polystate_core.rules import gate, moves
+from polystate_core.state import objects, statefile
 from tests.support.simulated import contents_of, resource, tfstate
 
 A, B = "module.a.terraform_data.this", "module.b.terraform_data.this"
@@ -68,7 +69,9 @@ def test_relocating_never_puts_one_object_on_top_of_another():
     ],
 )
 def test_gate_names_what_a_change_would_cost(before, after, facts, kinds):
-    found = gate.consequences(gate.Snapshot(state(before)), gate.Snapshot(state(after)), gate.Facts(**facts))
+    found = gate.consequences(
+        gate.Situation(state(before)), gate.Situation(state(after)), gate.Facts(**facts)
+    )
     assert [each.kind.name for each in found] == kinds.split()
 
 

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polystate_core import guard, planfile, planjson
-from polystate_core.wire import BoundProvider, Grant
+from polystate_core import guard
+from polystate_core.plans import planfile, planjson
+from polystate_core.wire import BoundProvider, Permit
 
 
 def varint(number):
@@ -84,7 +85,7 @@ def test_damaged_file_is_never_read_as_another_plan(data):
 
 
 def test_without_a_lineage_a_plan_must_have_seen_objects_if_the_project_has_any():
-    grant = Grant([], "ours", False, [], {}, [], [], [], [BoundProvider("p", "t.n", False)], [])
+    grant = Permit([], "ours", False, [], {}, [], [], [], [BoundProvider("p", "t.n", False)], [])
     prior = {"values": {"root_module": {"child_modules": [{"resources": [{"mode": "managed"}]}]}}}
     blind = planjson.read(b'{"format_version": "1.2"}')
 

@@ -4,11 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polystate_core import jsontext, patches, slices, statefile
+from polystate_core import jsontext
 from polystate_core.addresses import AddressSet, parse
 from polystate_core.errors import Invalid, TooLarge
-from polystate_core.patches import Patch
-from polystate_core.slices import Private
+from polystate_core.state import patches, slices, statefile
+from polystate_core.state.patches import Patch
+from polystate_core.state.slices import Private
 from tests.support.simulated import contents_of, tfstate
 from tests.support.strategies import PLACES, contents
 

@@ -10,7 +10,7 @@ from datetime import timedelta
 import pytest
 
 from polystate_coordinator.records import State
-from polystate_coordinator.services import retention
+from polystate_coordinator.services.history import retention
 from polystate_core.listings import NewState
 from polystate_workers import schedule
 from tests.support import tools

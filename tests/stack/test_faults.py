@@ -6,8 +6,8 @@ from contextlib import suppress
 import pytest
 from sqlalchemy.exc import OperationalError
 
-from polystate_core import statefile
 from polystate_core.errors import Unavailable
+from polystate_core.state import statefile
 from tests.support.faults import Fault
 from tests.support.prod import Prod
 from tests.support.simulated import contents_of

@@ -6,7 +6,8 @@ from pathlib import Path
 from sqlalchemy import update
 
 from polystate_coordinator.records import Run, now
-from polystate_coordinator.services import states, sweeps
+from polystate_coordinator.services.admin import sweeps
+from polystate_coordinator.services.history import states
 from polystate_core.listings import NewState
 from polystate_workers import local
 from tests.support.simulated import contents_of

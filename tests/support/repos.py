@@ -247,7 +247,7 @@ class Team:
 
     def entries(self, root=""):
         """The shared file's entries under a root block, as the bytes that it holds."""
-        from polystate_core import statefile
+        from polystate_core.state import statefile
 
         return {
             key: e.raw for key, e in statefile.parse(self.pull()).entries().items() if key.startswith(root)

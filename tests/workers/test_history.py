@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from polystate_coordinator.services import retention
+from polystate_coordinator.services.history import retention
 from polystate_core.errors import Locked, NotFound, Refused, StalePlan, WrongMoment
 
 

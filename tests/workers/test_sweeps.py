@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from polystate_coordinator.services import sweeps
+from polystate_coordinator.services.admin import sweeps
 from polystate_coordinator.storage.pieces import pieces_of
 from polystate_core.errors import Refused
 from tests.support.simulated import tfstate

@@ -5,8 +5,8 @@ import time
 import requests
 
 from polystate_coordinator.records import Event, Webhook
-from polystate_coordinator.services import audit
-from polystate_coordinator.services.webhooks import host_of
+from polystate_coordinator.services.base import audit
+from polystate_coordinator.services.base.webhooks import host_of
 from polystate_coordinator.stack import Stack
 from polystate_core import webhooks
 from polystate_core.errors import Unavailable

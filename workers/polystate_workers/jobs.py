@@ -11,8 +11,11 @@ from sqlalchemy.orm import Session
 
 from polystate_coordinator import logs
 from polystate_coordinator.records import Job, now
-from polystate_coordinator.services import audit, leases, retention, shared_file, states, sweeps
-from polystate_coordinator.services.transactions import SYSTEM, changing
+from polystate_coordinator.services.admin import sweeps
+from polystate_coordinator.services.base import audit
+from polystate_coordinator.services.base.transactions import SYSTEM, changing
+from polystate_coordinator.services.history import retention, shared_file, states
+from polystate_coordinator.services.ownership import leases
 from polystate_coordinator.settings import Settings
 from polystate_coordinator.stack import Stack
 from polystate_core.errors import Locked, PolystateError

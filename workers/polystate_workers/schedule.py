@@ -6,8 +6,8 @@ from sqlalchemy import ColumnElement, or_, select, update
 from sqlalchemy.orm import Session
 
 from polystate_coordinator.records import Job, Run, Schedule, State, now
-from polystate_coordinator.services import jobs as recorded
-from polystate_coordinator.services import leases
+from polystate_coordinator.services.base import jobs as recorded
+from polystate_coordinator.services.ownership import leases
 from polystate_coordinator.stack import Stack
 from polystate_workers import jobs
 

@@ -9,7 +9,7 @@ import msgspec
 
 from polystate.cli.options import connect
 from polystate.cli.tables import count, printable, say
-from polystate_core import doctor as examination
+from polystate_core.doctor import examination
 from polystate_core.errors import Invalid, TooLarge
 from polystate_core.findings import Report
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from polystate import durations, streams
+from polystate._terraform import streams
+from polystate.cli import durations
 from polystate.options import Options
 from polystate_core.addresses import did_you_mean
 from polystate_core.errors import Invalid

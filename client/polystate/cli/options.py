@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import click
 
-from polystate import durations
+from polystate.cli import durations
 from polystate.cli.tables import say
 from polystate.coordinator import Coordinator
 from polystate_core.errors import Invalid, Locked

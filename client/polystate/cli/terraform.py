@@ -5,7 +5,9 @@ from pathlib import Path
 
 import click
 
-from polystate import first_manifest, manifest, streams, summary
+from polystate import manifest
+from polystate._terraform import streams
+from polystate.cli import first_manifest, summary
 from polystate.cli.flags import COMMON, CONSENTS, INIT, Flags, command
 from polystate.options import Options
 from polystate.project import Project

@@ -2,7 +2,7 @@
 
 from polystate_coordinator.api.roles import Allowed
 from polystate_coordinator.api.routing import Call, Routes
-from polystate_coordinator.services import access, oidc
+from polystate_coordinator.services.access import access, oidc
 from polystate_coordinator.web import source
 from polystate_core.listings import Identity, IssuedToken, NewToken, TokenRow
 from polystate_core.logins import BindingRow, LoggedIn, Login, NewBinding

@@ -18,6 +18,8 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
     used = [route.types.get(name) for route in routes for name in ("asked", "return")]
     kinds = list({ErrorReply, *PATH_TYPES.values(), *used} - {None, bytes, Response})
     schemas, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
+    # Programs that were generated from this document know a permit by its released name.
+    components["Grant"] = components["Permit"]
     schema_of = {bytes: _ANY_OBJECT, **dict(zip(kinds, schemas, strict=True))}
     paths: dict[str, dict[str, Any]] = {}
     for route in routes:

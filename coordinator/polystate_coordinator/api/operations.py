@@ -6,7 +6,8 @@ from flask import Response, current_app
 from polystate_coordinator.api import openapi
 from polystate_coordinator.api.roles import Allowed
 from polystate_coordinator.api.routing import Call, Routes
-from polystate_coordinator.services import audit, jobs, metrics, webhooks
+from polystate_coordinator.services.admin import metrics
+from polystate_coordinator.services.base import audit, jobs, webhooks
 from polystate_core.listings import EventRow, JobFilter, JobRow
 from polystate_core.webhooks import IssuedWebhook, NewWebhook, WebhookRow
 

@@ -2,9 +2,9 @@
 
 from enum import Enum
 
-from polystate_coordinator.services.access import Caller
+from polystate_coordinator.services.access.access import Caller
 from polystate_core.errors import Refused
-from polystate_core.ownership import NOTHING_CHANGED
+from polystate_core.wording import NOTHING_CHANGED
 
 
 class Allowed(Enum):

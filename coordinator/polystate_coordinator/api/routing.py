@@ -20,8 +20,10 @@ from polystate_coordinator import logs
 from polystate_coordinator.api import roles
 from polystate_coordinator.api.roles import Allowed
 from polystate_coordinator.records import Run
-from polystate_coordinator.services import access, runs, states
-from polystate_coordinator.services.access import Caller
+from polystate_coordinator.services.access import access
+from polystate_coordinator.services.access.access import Caller
+from polystate_coordinator.services.history import states
+from polystate_coordinator.services.runs import runs
 from polystate_coordinator.stack import Stack
 from polystate_coordinator.web import current_stack, source
 from polystate_core.errors import Invalid, TooLarge

@@ -3,7 +3,8 @@
 from polystate_coordinator import logs
 from polystate_coordinator.api.roles import Allowed
 from polystate_coordinator.api.routing import Call, Routes, decoded
-from polystate_coordinator.services import approvals, recovery, runs, transfers, writes
+from polystate_coordinator.services.admin import transfers
+from polystate_coordinator.services.runs import approvals, recovery, runs, writes
 from polystate_core import wire
 from polystate_core.wire import Changes, RunState
 

@@ -2,20 +2,11 @@
 
 from polystate_coordinator.api.roles import Allowed
 from polystate_coordinator.api.routing import Call, Routes
-from polystate_coordinator.services import (
-    checkup,
-    conflicts,
-    jobs,
-    owners,
-    recovery,
-    restore,
-    runs,
-    shared_file,
-    states,
-    sweeps,
-    transfers,
-    versions,
-)
+from polystate_coordinator.services.admin import checkup, owners, restore, sweeps, transfers
+from polystate_coordinator.services.base import jobs
+from polystate_coordinator.services.history import shared_file, states, versions
+from polystate_coordinator.services.ownership import conflicts
+from polystate_coordinator.services.runs import recovery, runs
 from polystate_core import listings as rows
 from polystate_core.findings import Report
 from polystate_core.wire import Changes

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from flask import Blueprint, request
 
 from polystate_coordinator.console import frame
-from polystate_coordinator.services import audit, jobs, runs
+from polystate_coordinator.services.base import audit, jobs
+from polystate_coordinator.services.runs import runs
 from polystate_coordinator.web import current_stack
 from polystate_core.errors import Invalid
 from polystate_core.listings import JobFilter, RunFilter

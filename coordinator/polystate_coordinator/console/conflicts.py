@@ -4,11 +4,13 @@ from flask import Blueprint, redirect, request, url_for
 from werkzeug import Response
 
 from polystate_coordinator.console import frame, session
-from polystate_coordinator.services import conflicts, owners, recovery, transfers
+from polystate_coordinator.services.admin import owners, transfers
+from polystate_coordinator.services.ownership import conflicts
+from polystate_coordinator.services.runs import recovery
 from polystate_coordinator.web import current_stack
 from polystate_core.errors import NotFound
-from polystate_core.gate import Kind, NeedsConsent
 from polystate_core.listings import Assignment, ConflictFilter, OwnerFilter, Resolution
+from polystate_core.rules.gate import Kind, NeedsConsent
 
 pages = Blueprint("conflicts", __name__)
 

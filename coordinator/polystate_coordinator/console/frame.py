@@ -8,7 +8,9 @@ from urllib.parse import urlencode
 import msgspec
 from flask import render_template, request
 
-from polystate_coordinator.services import conflicts, jobs, states
+from polystate_coordinator.services.base import jobs
+from polystate_coordinator.services.history import states
+from polystate_coordinator.services.ownership import conflicts
 from polystate_coordinator.web import current_stack
 from polystate_core.errors import Invalid, NotFound
 from polystate_core.listings import ConflictFilter, JobFilter, Page, StateRow

@@ -8,7 +8,10 @@ from werkzeug import Response
 
 from polystate_coordinator.console import frame, holdings
 from polystate_coordinator.console.holdings import Holding
-from polystate_coordinator.services import conflicts, owners, runs, states, sweeps, versions
+from polystate_coordinator.services.admin import owners, sweeps
+from polystate_coordinator.services.history import states, versions
+from polystate_coordinator.services.ownership import conflicts
+from polystate_coordinator.services.runs import runs
 from polystate_coordinator.web import current_stack
 from polystate_core.addresses import did_you_mean, parse
 from polystate_core.errors import Invalid, NotFound

@@ -8,7 +8,7 @@ from typing import Any
 from flask import Blueprint, g, make_response, redirect, render_template, request, url_for
 from werkzeug import Response
 
-from polystate_coordinator.services import access, sign_ins
+from polystate_coordinator.services.access import access, sign_ins
 from polystate_coordinator.web import current_stack, source
 from polystate_core.errors import Refused, TooMany, Unauthenticated
 

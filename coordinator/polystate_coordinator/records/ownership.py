@@ -7,9 +7,9 @@ from sqlalchemy import ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from polystate_coordinator.records.base import Base, Created, Id, ProjectId, StateId
-from polystate_core.ownership import Owner
-from polystate_core.slices import Private
-from polystate_core.statefile import SERIAL_STEP
+from polystate_core.rules.ownership import Owner
+from polystate_core.state.slices import Private
+from polystate_core.state.statefile import SERIAL_STEP
 
 
 class State(Base):

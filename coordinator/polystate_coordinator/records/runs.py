@@ -35,7 +35,9 @@ class Run(Base):
     commit: Mapped[str]
     ci_url: Mapped[str]
     request: Mapped[bytes] = mapped_column(deferred=True)
-    grant: Mapped[bytes | None] = mapped_column(deferred=True)  # kept while it runs, for a repeated request
+    permit: Mapped[bytes | None] = mapped_column(
+        "grant", deferred=True
+    )  # kept while it runs, for a repeated request
 
     status: Mapped[str]
     waiting_for: Mapped[list[str]] = mapped_column(default=list)

@@ -1,0 +1,136 @@
+"""errored.tfstate: what Terraform leaves when it cannot upload, and maybe the only record of new objects.
+
+A marker beside it names the run. It is written before Terraform starts, because the client may be killed,
+and outside .polystate, because that folder may be deleted.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from polystate._run.session import Session
+from polystate._workspace.workspace import Workspace
+from polystate_core.errors import PolystateError, Unavailable, WrongMoment
+from polystate_core.state import statefile
+from polystate_core.wording import NOTHING_CHANGED
+
+_DANGER = (
+    "errored.tfstate holds changes that are not in the shared state, and an apply could create them twice."
+)
+
+
+def file_in(workspace: Workspace) -> Path:
+    return workspace.folder / "errored.tfstate"
+
+
+def _markers(workspace: Workspace) -> tuple[Path, Path]:
+    """Ours, with a run and its lineage, and that of earlier releases, with a run alone."""
+    return workspace.folder / "errored.tfstate.run", workspace.private / "errored-run"
+
+
+def _unmark(workspace: Workspace) -> None:
+    for marker in _markers(workspace):
+        marker.unlink(missing_ok=True)
+
+
+def _lineage(file: Path) -> str:
+    """Empty if the file cannot be read."""
+    with suppress(OSError, PolystateError):
+        return statefile.parse(file.read_bytes()).lineage
+    return ""
+
+
+def _marked_run(workspace: Workspace) -> str | None:
+    """The run that left the file. A marker that outlived a kill may stand beside some other state's file."""
+    for marker in filter(Path.is_file, _markers(workspace)):
+        run, _, lineage = marker.read_text(errors="replace").strip().partition(" ")
+        if run and (not lineage or _lineage(file_in(workspace)) in (lineage, "")):
+            return run
+    return None
+
+
+def is_waiting(workspace: Workspace) -> bool:
+    """Whether a run of ours left one here that the coordinator does not have."""
+    return file_in(workspace).exists() and _marked_run(workspace) is not None
+
+
+def clear_stale_marker(workspace: Workspace) -> None:
+    """Only while the folder is held: an apply that is going on has a marker and no file."""
+    if not file_in(workspace).exists():
+        _unmark(workspace)
+
+
+def require_none(workspace: Workspace, lineage: str | None = None) -> None:
+    """Before the run opens, the project's `lineage` is not known, and only a marker can tell."""
+    file = file_in(workspace)
+    if not file.exists():
+        return
+    run, found = _marked_run(workspace), _lineage(file)
+    if not found:
+        raise WrongMoment(
+            "errored.tfstate cannot be read as a state. It may be the only record of objects that an apply created.",
+            f"{NOTHING_CHANGED}\nMove it out of this folder. Before you apply, bring in what the failed apply "
+            "created with `polystate import`.",
+        )
+    if run:
+        raise WrongMoment(_DANGER, f"{NOTHING_CHANGED}\nRun: polystate recover {run}")
+    if found == lineage:
+        raise WrongMoment(
+            _DANGER,
+            f"{NOTHING_CHANGED}\nThe apply that left it printed its run's id. An admin or an auditor can also find it "
+            "with `polystate runs`: it failed, was abandoned or was unlocked.\nThen run here: polystate recover RUN\n"
+            "If it has been recovered from another folder, move the file away.",
+        )
+
+
+def left_by(workspace: Workspace, run: str) -> Path | None:
+    """With no marker, it was copied here from where the run failed."""
+    file = file_in(workspace)
+    return file if file.exists() and _marked_run(workspace) in (None, run) else None
+
+
+def put_away(workspace: Workspace, run: str) -> None:
+    """Only once the coordinator has it."""
+    workspace.create()
+    file_in(workspace).replace(workspace.private / f"errored-{run}.tfstate")
+    _unmark(workspace)
+
+
+@contextmanager
+def watching(session: Session) -> Iterator[None]:
+    workspace, run = session.workspace, session.run
+    file = file_in(workspace)
+    require_none(workspace, session.permit.lineage)
+    if file.exists():
+        renamed = file.replace(file.with_name(f"errored-before-{run.id}.tfstate"))
+        session.tell(
+            f"errored.tfstate is of another state, and Terraform could overwrite it. It is now {renamed.name}."
+        )
+    _markers(workspace)[0].write_text(f"{run.id} {session.permit.lineage}\n")
+    try:
+        yield
+    finally:
+        if file.exists():
+            _deliver(session, file)
+        else:
+            _unmark(workspace)
+
+
+def _deliver(session: Session, file: Path) -> None:
+    run, workspace = session.run, session.workspace
+    try:
+        run.upload(file.read_bytes())
+    except WrongMoment:
+        put_away(workspace, run.id)
+        raise
+    except PolystateError as problem:
+        run.reachable = not isinstance(problem, Unavailable)
+        raise PolystateError(
+            f"The state could not be saved. {problem.message}",
+            "Keep errored.tfstate: it records what was applied. Do not push it with Terraform.\n"
+            f"When that is mended, run here: polystate recover {run.id}",
+        ) from None
+    put_away(workspace, run.id)
+    session.tell(
+        "The state was saved after all, so there is no errored.tfstate to push. Apply again to finish."
+    )

@@ -1,0 +1,65 @@
+"""Terraform's commands that need only a state: run on a private copy of the slice, with no `init`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from polystate._run.run import Run
+from polystate._terraform.terraform import Terraform
+from polystate.results import TerraformFailed
+from polystate_core.merging import pushes
+from polystate_core.state import statefile
+from polystate_core.state.statefile import StateFile
+from polystate_core.wording import NOTHING_CHANGED
+
+_STALE = (
+    "If the state has changed since you pulled this file, pull it again and repeat your edits.\n"
+    "To add the objects of another state, use -merge."
+)
+
+
+def work_on(run: Run, terraform: Terraform, args: Sequence[str], *, echo: bool, upload: bool) -> str:
+    """Returns what the command printed."""
+    served = run.read_slice()
+    edited, printed = _edit(terraform, served, args, echo=echo)
+    if upload:
+        _upload(run, served, edited)
+    return printed
+
+
+def push(run: Run, terraform: Terraform, file: StateFile, *, force: bool, merge: bool, echo: bool) -> None:
+    served = run.read_slice()
+    before = statefile.parse(served)
+    file = pushes.merged(before, file) if merge else file
+    with TemporaryDirectory(prefix="polystate-") as folder:
+        (pushed := Path(folder) / "pushed").write_bytes(file.render())
+        args = ["state", "push", "-no-color", *(["-force"] if force else []), str(pushed)]
+        edited, _ = _edit(terraform, served, args, echo=echo, advice=_STALE)
+    # What Terraform made of the file is judged, since it silently skips an entry that it cannot read.
+    pushes.check(
+        before, replace(statefile.parse(edited), lineage=file.lineage, serial=file.serial), force=force
+    )
+    _upload(run, served, edited)
+
+
+def _edit(
+    terraform: Terraform, served: bytes, args: Sequence[str], *, echo: bool, advice: str = ""
+) -> tuple[bytes, str]:
+    with TemporaryDirectory(prefix="polystate-") as folder:
+        copy = Path(folder) / "terraform.tfstate"
+        copy.write_bytes(served)
+        done = terraform.run(args, cwd=copy.parent, env={"TF_WORKSPACE": "default"}, echo=echo)
+        if done.code:
+            said = "." if echo else f":\n{done.stderr.decode(errors='replace').strip()}"
+            raise TerraformFailed(f"{terraform.name} failed{said}", f"{NOTHING_CHANGED}\n{advice}".rstrip())
+        return copy.read_bytes(), done.stdout.decode(errors="replace")
+
+
+def _upload(run: Run, served: bytes, edited: bytes) -> None:
+    if edited != served:
+        # `state push -force` brings its own lineage and serial, which the slice must not take.
+        before = statefile.parse(served)
+        run.upload(
+            replace(statefile.parse(edited), lineage=before.lineage, serial=before.serial + 1).render()
+        )

@@ -1,0 +1,133 @@
+"""The generated module that replaces a used module for one run, and returns its published outputs."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from polystate._code.code import Module
+from polystate._workspace import exports
+from polystate._workspace.literals import literal
+from polystate_core import jsontext
+from polystate_core.addresses import quote
+from polystate_core.errors import Invalid
+from polystate_core.shares import Published, Value
+
+FOLDER = ".polystate/standins"
+
+_META_ARGUMENTS = ("source", "version", "count", "for_each", "providers", "depends_on")
+_KEY = "polystate_instance_key"
+_REGISTRY_SOURCE, _VERSION = "polystate.invalid/polystate/standin/local", "1.0.0"
+_DEFAULT_HOST = re.compile(r"^registry\.(terraform\.io|opentofu\.org)/")
+_HOW_CALLED = {"single": "once", "count": "with count", "for_each": "with for_each"}
+
+
+@dataclass(frozen=True)
+class StandIn:
+    root: Module
+    address: str
+    published: Published | None  # None where a run only reads, and needs no outputs
+
+    @property
+    def name(self) -> str:
+        return self.address.removeprefix("module.")
+
+    @property
+    def folder(self) -> str:
+        return f"{FOLDER}/{self.name}"
+
+    @property
+    def record(self) -> dict[str, str] | None:
+        """A call with `version` cannot take a local source. This makes `init` believe that it is installed."""
+        if "version" not in self.root.calls[self.address].attributes:
+            return None
+        return {"Key": self.name, "Source": _REGISTRY_SOURCE, "Version": _VERSION, "Dir": self.folder}
+
+    @cached_property
+    def _arguments(self) -> list[str]:
+        return [name for name in self.root.calls[self.address].attributes if name not in _META_ARGUMENTS]
+
+    def override(self) -> str:
+        # Each argument becomes null, so that nothing which only the real module needs is evaluated.
+        settings = {"source": quote(_REGISTRY_SOURCE if self.record else f"./{self.folder}")}
+        settings |= {"version": quote(_VERSION)} if self.record else {}
+        settings |= dict.fromkeys(self._arguments, "null") | self._repetition()
+        lines = "".join(f"  {name} = {value}\n" for name, value in settings.items())
+        return f'\nmodule "{self.name}" {{\n{lines}}}\n'
+
+    def _repetition(self) -> dict[str, str]:
+        published, mine = self.published, exports.repetition(self.root, self.address)
+        if published and published.repetition != mine:
+            raise Invalid(
+                f"{self.root.calls[self.address].place}: {self.address} is called {_HOW_CALLED[mine]} here, "
+                f"but its owner calls it {_HOW_CALLED[published.repetition]}.",
+                "Nothing was changed.\nCall it as its owner does.",
+            )
+        # A module with no outputs may export no instances, whatever their number.
+        if (
+            not published
+            or mine == "single"
+            or not (published.instances or published.names or self._mentioned())
+        ):
+            return {}
+        if mine == "count":
+            return {"count": str(len(published.instances)), _KEY: "tostring(count.index)"}
+        return {"for_each": f"toset([{', '.join(map(quote, published.instances))}])", _KEY: "each.key"}
+
+    def _mentioned(self) -> list[str]:
+        pattern = re.compile(rf"\b{re.escape(self.address)}(?:\[[^\]\n]{{0,200}}\]|\.\*)\.([^\W\d][\w-]*)")
+        return sorted(
+            {name for file in self.root.files for name in pattern.findall(file.read_text("utf-8", "replace"))}
+        )
+
+    def code(self, locked_providers: list[str]) -> str:
+        variables = "".join(
+            f'variable "{name}" {{\n  default = null\n}}\n' for name in [*self._arguments, _KEY]
+        )
+        outputs = "".join(
+            f'output "{name}" {{\n  value = {text}\n}}\n' for name, text in self._outputs().items()
+        )
+        providers = self._providers(locked_providers)
+        return f"terraform {{\n  required_providers {{\n{providers}  }}\n}}\n{variables}{outputs}"
+
+    def _outputs(self) -> dict[str, str]:
+        published = self.published
+        if not published:
+            return {}
+        if not published.instances:
+            return dict.fromkeys([*published.names, *self._mentioned()], "null")
+        if published.repetition == "single":
+            return {name: _expression(value) for name, value in published.instances[""].items()}
+        return {
+            name: "{"
+            + ", ".join(
+                f"{quote(key)} = {_expression(each.get(name))}" for key, each in published.instances.items()
+            )
+            + f"}}[var.{_KEY}]"
+            for name in published.names
+        }
+
+    def _providers(self, locked: list[str]) -> str:
+        """Those that the call passes, and all of the lock file's, or `init` would prune what only base needs."""
+        sources: dict[str, str] = {}
+        aliases: dict[str, list[str]] = {}
+        passed = self.root.calls[self.address].attributes.get("providers")
+        for inside, outside in passed.members.items() if passed else []:
+            name = inside.partition(".")[0]
+            sources[name] = _DEFAULT_HOST.sub("", self.root.provider_source(outside.text.partition(".")[0]))
+            aliases.setdefault(name, []).extend([inside] if "." in inside else [])
+        for number, source in enumerate(_DEFAULT_HOST.sub("", each) for each in locked):
+            if source not in sources.values():
+                sources[f"polystate-locked-{number}"] = source
+        return "".join(
+            f"    {name} = {{ source = {quote(source)}, "
+            f"configuration_aliases = [{', '.join(aliases.get(name, []))}] }}\n"
+            for name, source in sources.items()
+        )
+
+
+def _expression(output: Value | None) -> str:
+    if output is None:
+        return "null"
+    text = literal(jsontext.decode(output.value.encode()), jsontext.decode(output.type.encode()))
+    # The function, not the argument: `sensitive = true` alone shows the value on Terraform 1.8.
+    return f"sensitive({text})" if output.sensitive else text

@@ -1,0 +1,19 @@
+"""The doctor's examination of a served state."""
+
+from contextlib import suppress
+
+from polystate_coordinator.services.base.transactions import reading
+from polystate_coordinator.services.history import shared_file
+from polystate_coordinator.stack import Stack
+from polystate_core.doctor import examination
+from polystate_core.errors import BrokenState
+from polystate_core.findings import Report
+
+
+def examine(stack: Stack, state_id: int) -> Report:
+    # A file that no run can use is what the doctor is for.
+    with suppress(BrokenState):
+        shared_file.sync(stack, state_id)
+    with reading(stack, state_id, contents=False) as txn:
+        storage, key = stack.shelf(txn.state)
+    return examination.examine(storage.get(key)[0])

@@ -1,0 +1,156 @@
+"""Putting back one project's part, or what one sweep pruned, as a new version."""
+
+from datetime import datetime
+
+import msgspec
+from sqlalchemy import select
+
+from polystate_coordinator.records import Conflict, Event, Project, Version
+from polystate_coordinator.services.base import ledger
+from polystate_coordinator.services.base.transactions import Txn
+from polystate_coordinator.services.history import shared_file, versions
+from polystate_coordinator.services.ownership import claims, conflicts, gate, leases, outputs, projects
+from polystate_coordinator.stack import Stack
+from polystate_core import jsontext
+from polystate_core.addresses import AddressSet
+from polystate_core.errors import Invalid, NotFound, StalePlan, WrongMoment
+from polystate_core.listings import Restore
+from polystate_core.merging import rewinding
+from polystate_core.merging.rewinding import Since
+from polystate_core.rules import gate as gate_rules
+from polystate_core.rules import ownership
+from polystate_core.rules.gate import Kind
+from polystate_core.rules.moves import Moves
+from polystate_core.state import patches
+from polystate_core.state.patches import Patch, Summary
+from polystate_core.state.slices import Private
+from polystate_core.state.statefile import Entry
+from polystate_core.wire import Changes
+from polystate_core.wording import NOTHING_CHANGED
+
+
+def restore(stack: Stack, state_id: int, actor: str, asked: Restore) -> Changes:
+    if not (bool(asked.project) == bool(asked.version) != bool(asked.undo)):
+        raise Invalid("Name a project and a version, or else the version of a sweep to undo.")
+    consent = gate_rules.consent(
+        Kind.DROP, allow_dependents=asked.allow_dependents, allow_duplicates=asked.allow_duplicates
+    )  # the preview names what it drops
+    with shared_file.editing(stack, state_id, actor, dry_run=asked.dry_run) as txn:
+        notes, before = list[str](), txn.state.version
+        with gate.judging(txn, consent, notes) as facts:
+            if asked.project and asked.version:
+                facts.newer = claims.altered(txn, Version.number > asked.version)
+                summary = _rewind(txn, projects.find(txn, asked.project), asked, facts.newer, notes)
+            else:
+                sweep = _version(txn, asked.undo)
+                facts.newer = claims.altered(txn, Version.at >= _forgotten_at(txn, sweep))
+                summary = _undo(txn, sweep, notes)
+        if txn.state.version > before and not asked.dry_run:
+            then = f" Plan {asked.project} to compare it with what runs." if asked.project else ""
+            notes.append(f"Written as version {txn.state.version}.{then}")
+        return versions.as_changes(txn, summary, before, notes)
+
+
+def _version(txn: Txn, number: int | None) -> Version:
+    for version in txn.rows(Version, Version.number == number):
+        return version
+    raise NotFound(f"State {txn.state.name} has no version {number}.", "`polystate history` lists them.")
+
+
+def _now(txn: Txn, key: str) -> bytes | None:
+    entry = txn.tfstate.groups.get(patches.address_of(key).root, {}).get(key)
+    return entry.raw if entry else None
+
+
+def _forgotten_at(txn: Txn, sweep: Version) -> datetime:
+    """From then on, what the sweep pruned may have been imported somewhere else."""
+    given_up = select(Event.root, Event.at).where(
+        Event.state == txn.state.name, Event.kind == "claim.forgotten"
+    )
+    roots = set(sweep.roots)
+    return min([sweep.at, *(at for root, at in txn.db.execute(given_up) if root in roots)])
+
+
+def _undo(txn: Txn, sweep: Version, notes: list[str]) -> Summary:
+    if sweep.kind != "sweep":
+        raise Invalid(
+            f"Version {sweep.number} was not written by a sweep.",
+            "To take back a project's write, give --project and --version.",
+        )
+    [(_, pruned)] = ledger.patches_of(txn.stack, [sweep])
+    patch, owners = Patch(), claims.owners(txn)
+    claimed = AddressSet(owners)
+    for key, (before, _) in pruned.entries.items():
+        if (present := _now(txn, key)) is None:
+            claim = claimed.covering(patches.address_of(key))
+            if claim and before and not Entry.parse(before).is_husk:
+                raise WrongMoment(
+                    f"Since that sweep {owners[claim]} has claimed {claim}, and it would get what comes back.",
+                    f"{NOTHING_CHANGED}\nHave it release the address. Then undo the sweep, and assign what is there.",
+                )
+            patch.entries[key] = None, before
+        elif not jsontext.same(present, before):
+            raise WrongMoment(
+                f"{patches.address_of(key)} has been written since that sweep, and undoing it would replace that.",
+                NOTHING_CHANGED,
+            )
+    if not patch.entries:
+        notes.append("All that the sweep pruned is back already.")
+        return Summary()
+    notes.append("Forgotten objects come back unowned: assign them. Husks and orphan data are pruned again.")
+    touched = AddressSet(map(patches.address_of, patch.entries))
+    leases.require_free(txn, touched)
+    claims.unforget(txn, touched)
+    return versions.record(txn, "restore", patch)
+
+
+def _rewind(txn: Txn, project: Project, asked: Restore, altered: AddressSet, notes: list[str]) -> Summary:
+    target = _version(txn, asked.version)
+    later = txn.rows(Version, Version.number > target.number, Version.concerns(project.name))
+    if asked.previewed_at and any(version.number > asked.previewed_at for version in later):
+        raise StalePlan(
+            f"{project.name}'s part has changed since the preview.", f"{NOTHING_CHANGED}\nTry again."
+        )
+    since, private = _since(
+        txn, project, later, ledger.moves_since(txn.db, txn.state.id, target.number), altered
+    )
+    mine, claimed = claims.of(txn, project), AddressSet(claims.owners(txn))
+    entries, staying = rewinding.rewind(
+        project.name, txn.tfstate, since, mine, claimed, trust_ids=not asked.allow_duplicates
+    )
+    notes += staying
+    if private.differs(project.private):
+        notes.append("Its root outputs and root data sources go back too.")
+    elif not (entries or notes):
+        notes.append(f"{project.name}'s part is as it was at version {target.number}.")
+
+    leases.require_free(txn, map(patches.address_of, entries), project.name)
+    returning = [patches.address_of(key) for key, (before, after) in entries.items() if after and not before]
+    view = claims.view(txn, project, map(str, returning), may_adopt=False)
+    taken = claims.take(txn, project, ownership.scope_for_editing(view, [], returning).wanted, reserve=False)
+    notes += [] if txn.dry_run else taken
+    patch, summary = Patch(entries), Summary()
+    if outputs.replace(txn, project, private, patch) or patch.entries:
+        summary = versions.record(txn, "restore", patch, project=project)
+    undone = (
+        Conflict.kind == "outside-write",
+        Conflict.project == project.name,
+        Conflict.version > target.number,
+    )
+    conflicts.close(txn, conflicts.open_ones(txn, *undone), f"Restored to version {target.number}.")
+    return summary
+
+
+def _since(
+    txn: Txn, project: Project, later: list[Version], moves: list[Moves], altered: AddressSet
+) -> tuple[Since, Private]:
+    """What the `later` versions replaced, in the shared file and outside it."""
+    earlier: dict[str, bytes | None] = {}
+    written, bypassed, private = set[str](), set[str](), project.private
+    for version, patch in ledger.patches_of(txn.stack, reversed(later)):
+        earlier |= {key: before for key, (before, _) in patch.entries.items()}
+        written.update(patch.entries if version.project == project.name else ())
+        bypassed.update(patch.entries if version.kind == "outside" else ())
+        if packed := patch.private_before.get(project.name):
+            private = msgspec.msgpack.decode(packed, type=Private)
+    return Since(earlier, written, bypassed, moves, altered), private

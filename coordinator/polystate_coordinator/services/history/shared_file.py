@@ -1,0 +1,160 @@
+"""Keeping the shared file in step with the records: noticing outside writes, and putting recorded versions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from polystate_coordinator.batching import SharedPass
+from polystate_coordinator.records import State
+from polystate_coordinator.services.base import ledger
+from polystate_coordinator.services.base.transactions import SYSTEM, Txn, changing
+from polystate_coordinator.services.history import adoption, outside
+from polystate_coordinator.stack import Stack
+from polystate_coordinator.storage import Changed, Missing
+from polystate_core.errors import BrokenState, Invalid, Locked, TooLarge, WrongMoment
+from polystate_core.state import statefile
+from polystate_core.state.statefile import SERIAL_STEP, StateFile
+
+
+def sync(stack: Stack, state_id: int) -> None:
+    """Before any use: the file is there, outside writes are known, and a crashed put is finished."""
+    state = _row(stack, state_id)
+    storage, key = stack.shelf(state)
+    if state.flushed != state.version or storage.tag(key) != state.etag:
+        # While plain Terraform has the lock, the records alone serve the run.
+        with suppress(Locked):
+            flush(stack, state_id)
+    ledger.current(stack, state_id)
+
+
+def flush(stack: Stack, state_id: int) -> None:
+    """Return once the file holds every version recorded before the call. Waiting callers share one put."""
+
+    def one_pass() -> None:
+        with _holding(stack, state_id):
+            _catch_up(stack, state_id)
+
+    stack.flushes.setdefault(state_id, SharedPass()).run(one_pass)
+
+
+@contextmanager
+def editing(stack: Stack, state_id: int, actor: str, *, dry_run: bool = False) -> Iterator[Txn]:
+    """A transaction during which nobody else can write the file, and after which the file holds its changes."""
+    if dry_run:
+        sync(stack, state_id)
+        with changing(stack, state_id, actor, dry_run=True) as txn:
+            yield txn
+        return
+    with _holding(stack, state_id):
+        adoption.take_lock(stack, _row(stack, state_id))
+        _catch_up(stack, state_id)
+        ledger.current(stack, state_id)
+        with changing(stack, state_id, actor) as txn:
+            yield txn
+        _catch_up(stack, state_id)
+
+
+def pull(stack: Stack, state_id: int, actor: str) -> bytes:
+    sync(stack, state_id)
+    with changing(stack, state_id, actor) as txn:
+        txn.audit("state.pulled")
+    storage, key = stack.shelf(txn.state)
+    return storage.get(key)[0]
+
+
+def rebuild(stack: Stack, state_id: int, actor: str) -> list[str]:
+    """Write a missing or ruined file again from the history."""
+    with _holding(stack, state_id):
+        state = _row(stack, state_id)
+        adoption.take_lock(stack, state)
+        with suppress(BrokenState):
+            _read(stack, state)
+            raise WrongMoment(f"The shared file of {state.name} is in order, so there is nothing to rebuild.")
+        storage, key = stack.shelf(state)
+        notes, etag = [], None
+        with suppress(Missing):
+            ruin, etag = storage.get(key)
+            aside = f"states/{state.name}/replaced/{state.version}-{len(ruin)}-{etag.strip(chr(34))}.tfstate"
+            stack.storage.put(aside, ruin)
+            notes.append(f"The file that was there is kept in the coordinator's storage as {aside}.")
+        _put(stack, state, etag)
+        with changing(stack, state_id, actor) as txn:
+            notes.append(f"The shared file was written again at version {txn.state.flushed}.")
+            txn.audit("state.rebuilt", " ".join(notes))
+        return notes
+
+
+@contextmanager
+def _holding(stack: Stack, state_id: int) -> Iterator[None]:
+    with stack.database.mutex(f"file-{state_id}"):
+        try:
+            yield
+        finally:
+            adoption.release_lock_if_idle(stack, _row(stack, state_id))
+
+
+def _row(stack: Stack, state_id: int) -> State:
+    with stack.database.read() as db:
+        return db.get_one(State, state_id)
+
+
+def _catch_up(stack: Stack, state_id: int) -> None:
+    for retries_left in (2, 1, 0):
+        state = _row(stack, state_id)
+        storage, key = stack.shelf(state)
+        if storage.tag(key) != state.etag:
+            state = _absorb(stack, state)
+        if state.flushed == state.version:
+            return
+        adoption.take_lock(stack, state)
+        try:
+            _put(stack, state, state.etag)
+            return
+        except Changed:
+            if not retries_left:
+                raise
+
+
+def _absorb(stack: Stack, state: State) -> State:
+    ledger.current(stack, state.id)
+    found, etag = _read(stack, state)
+    with changing(stack, state.id, outside.ACTOR) as txn:
+        if txn.state.etag == state.etag:
+            outside.absorb(txn, found, etag)
+    return txn.state
+
+
+def _read(stack: Stack, state: State) -> tuple[StateFile, str]:
+    # Terraform reads "no state" as leave to create everything again, so this is never served as empty.
+    storage, key = stack.shelf(state)
+    try:
+        data, etag = storage.get(key)
+        found = statefile.parse(data)
+        if found.lineage == state.lineage:
+            return found, etag
+        problem = "has another lineage, so it is a different state"
+    except Missing:
+        problem = "is missing"
+    except (Invalid, TooLarge) as unreadable:
+        problem = f"cannot be read ({unreadable.message.rstrip('.')})"
+    raise BrokenState(
+        f"The shared file of state {state.name} {problem}.",
+        "No run can start. An admin puts the right file back, or writes it again from the history with:\n"
+        f"  polystate admin state rebuild {state.name}",
+    )
+
+
+def _put(stack: Stack, state: State, expected: str | None) -> None:
+    file = ledger.current(stack, state.id).file
+    # A step for each version, so that after a crash the serial tells which of them the file has reached.
+    serial = state.file_serial + max(1, SERIAL_STEP * (file.serial - state.flushed))
+    data = replace(file, serial=serial).pieces()
+    storage, key = stack.shelf(state)
+    etag = storage.put_if(key, data, expected)
+    if lock := stack.native_lock(state):
+        lock.record_digest(data)
+    with changing(stack, state.id, SYSTEM) as txn:
+        # A process that lost the mutex with its connection must not record a put that has been overtaken.
+        if txn.state.etag == state.etag:
+            txn.state.etag, txn.state.file_serial = etag, serial
+            txn.state.flushed = max(txn.state.flushed, file.serial)

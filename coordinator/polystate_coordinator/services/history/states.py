@@ -1,0 +1,127 @@
+"""Creating and listing states."""
+
+import secrets
+import uuid
+from contextlib import suppress
+from dataclasses import replace
+
+from sqlalchemy import select
+
+from polystate_coordinator.cache import Cached
+from polystate_coordinator.records import Sighting, State, Version
+from polystate_coordinator.services.base import audit, jobs
+from polystate_coordinator.services.base.transactions import changing
+from polystate_coordinator.stack import Stack
+from polystate_coordinator.storage import Missing
+from polystate_core import jsontext
+from polystate_core.errors import Invalid, NotFound, TooLarge, WrongMoment
+from polystate_core.listings import NewState, StateRow
+from polystate_core.state import statefile
+from polystate_core.state.statefile import StateFile
+
+
+def find(stack: Stack, name: str) -> int:
+    with stack.database.read() as db:
+        state_id = db.scalar(select(State.id).where(State.name == name))
+    if state_id is None:
+        raise NotFound(
+            f"There is no state named {name}.",
+            f"Check the name, or have an admin run: polystate admin state create {name}",
+        )
+    return state_id
+
+
+def listing(stack: Stack) -> list[StateRow]:
+    with stack.database.read() as db:
+        return [_row(state) for state in db.scalars(select(State).order_by(State.name))]
+
+
+def _row(state: State) -> StateRow:
+    return StateRow(
+        state.name, state.version, state.lineage, state.location, state.adopting, state.created_at
+    )
+
+
+def create(stack: Stack, actor: str, asked: NewState, source: bytes | None = None) -> StateRow:
+    """An empty state, a copy of `source`, or the file at `asked.at`. An existing file is never overwritten."""
+    if (asked.lock != "tflock") != bool(asked.dynamodb_table) or (asked.dynamodb_table and not asked.at):
+        raise Invalid("--dynamodb-table goes with --at, and with --lock dynamodb or --lock both.")
+    state = State(name=asked.name, instance=secrets.token_hex(8), location=asked.at, encryption={})
+    with stack.database.mutex("new-state"):
+        _require_new(stack, asked)
+        if asked.at:
+            state.lock_file, state.lock_table = asked.lock != "dynamodb", asked.dynamodb_table
+            _inspect_adopted(stack, state, asked.at)
+        data, state.etag, found = _find_or_put(stack, state, source)
+        state.lineage, state.file_serial = found.lineage, found.serial
+        state.adopting = bool(asked.at or found.groups or found.outputs)
+        state.version = state.flushed = state.snapshot_version = 1
+        state.snapshot_key = f"{state.blobs}snapshots/{uuid.uuid4().hex}.tfstate"
+        stack.storage.put(state.snapshot_key, data)
+        with stack.database.write() as db:
+            db.add(state)
+            db.flush()
+            roots = sorted(found.groups)
+            first = Version(state_id=state.id, number=1, key=state.snapshot_key, kind="create", actor=actor)
+            first.roots = first.added = roots
+            db.add(first)
+            audit.record(db, "state.created", actor, asked.at or "", state=state.name)
+    stack.cache.put(state.id, Cached(replace(found, serial=1), state.snapshot_key))
+    return _row(state)
+
+
+def _require_new(stack: Stack, asked: NewState) -> None:
+    for other in listing(stack):
+        if other.name.lower() == asked.name.lower():
+            raise WrongMoment(f"State {other.name} exists already.", "Nothing was changed.")
+        if asked.at and other.location == asked.at:
+            raise WrongMoment(f"{asked.at} is state {other.name} already.", "Nothing was changed.")
+
+
+def _inspect_adopted(stack: Stack, state: State, location: str) -> None:
+    storage, key = stack.adopted_shelf(location, {})
+    try:
+        size, encryption = storage.describe(key) if key else (0, {})
+    except Missing:
+        size, encryption = 0, {}
+    if not size:
+        raise Invalid(
+            f"There is no state at {location}.", "Give the bucket and key of your `s3` backend block."
+        )
+    if size > stack.settings.max_upload_mb * 2**20:
+        raise TooLarge(f"{location} is larger than POLYSTATE_MAX_UPLOAD_MB allows.")
+    state.encryption = encryption or stack.encryption
+    if lock := stack.native_lock(state):
+        lock.release()  # holds nothing yet, but proves that the lock can be read
+
+
+def _find_or_put(stack: Stack, state: State, source: bytes | None) -> tuple[bytes, str, StateFile]:
+    storage, key = stack.shelf(state)
+    depth = stack.settings.max_json_depth
+    with suppress(Missing):
+        data, etag = storage.get(key)
+        found = statefile.parse(data, max_depth=depth)
+        if source is not None and source != data:
+            raise WrongMoment(
+                f"The storage already holds a different file for state {state.name}.",
+                f"Nothing was changed.\nTo use that file, run: polystate admin state create {state.name}",
+            )
+        return data, etag, found
+    found = StateFile("", 1) if source is None else statefile.parse(source, max_depth=depth)
+    # Terraform needs a lineage, and reads no byte order mark.
+    if source is None or not found.lineage or jsontext.as_utf8(source) is not source:
+        found = replace(found, lineage=found.lineage or str(uuid.uuid4()))
+        source = found.render()
+    return source, storage.put_if(key, source, None), found
+
+
+def finish_adoption(stack: Stack, state_id: int, actor: str) -> StateRow:
+    with changing(stack, state_id, actor) as txn:
+        if txn.state.adopting:
+            txn.state.adopting = False
+            # Grace periods start now, and what is still unowned becomes a conflict.
+            for sighting in txn.rows(Sighting):
+                txn.db.delete(sighting)
+            txn.audit("state.adopted")
+            jobs.enqueue(txn, "sweep")
+        return _row(txn.state)

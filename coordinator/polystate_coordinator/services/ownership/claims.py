@@ -1,0 +1,215 @@
+"""Recording who owns what. The rules on who may ask are in `polystate_core.ownership`."""
+
+from collections.abc import Collection, Iterable
+
+from sqlalchemy import ColumnElement, func, or_, select
+
+from polystate_coordinator.records import Claim, Event, Forgotten, Offer, Project, Reliance, Version
+from polystate_coordinator.services.base.transactions import Txn
+from polystate_coordinator.services.ownership import conflicts, leases, shares, tombstones
+from polystate_core.addresses import Address, AddressSet, parse
+from polystate_core.errors import TooLarge, TooMany
+from polystate_core.rules.ownership import Owner, OwnershipView, mentions, remainder
+from polystate_core.wire import Checkout
+
+_MOST_LISTED = 500  # past this, reading all rows is cheaper than listing the wanted ones in a query
+_EMPTYING = ("claim.lapsed", "tombstone.set")
+
+
+def owners(
+    txn: Txn, roots: Collection[str] | None = None, also: Project | None = None
+) -> dict[Address, Owner]:
+    """Every claim, or those under `roots` together with all of project `also`."""
+    query = select(Claim.address, Project.name, Project.repo).join(Claim.project)
+    query = query.where(Claim.state_id == txn.state.id)
+    if roots is not None and len(roots) < _MOST_LISTED:
+        query = query.where(or_(Claim.root.in_(roots), Claim.project_id == (also.id if also else None)))
+    return {parse(address): Owner(name, repo) for address, name, repo in txn.db.execute(query)}
+
+
+def of(txn: Txn, project: Project) -> AddressSet:
+    return AddressSet.parse(txn.db.scalars(select(Claim.address).where(Claim.project_id == project.id)))
+
+
+def view(
+    txn: Txn, project: Project, mentioned: Iterable[str], *, may_adopt: bool, checkout: Checkout | None = None
+) -> OwnershipView:
+    mentioned = [*mentioned, *(mentions(checkout) if checkout else [])]
+    addresses = [checked(txn, parse(text)) for text in mentioned]
+    offers = select(Project.name, Offer.address).join(Offer, Offer.project_id == Project.id)
+    offered: dict[str, list[str]] = {}
+    for giver, address in txn.db.execute(
+        offers.where(Offer.state_id == txn.state.id, Offer.recipient == project.name)
+    ):
+        offered.setdefault(giver, []).append(address)
+    return OwnershipView(
+        project.name,
+        txn.tfstate,
+        owners(txn, {address.root for address in addresses}, project),
+        offered={giver: AddressSet.parse(texts) for giver, texts in offered.items()},
+        forgotten=AddressSet.parse(
+            row.address for row in txn.rows(Forgotten, Forgotten.project == project.name)
+        ),
+        tombstones=tombstones.binding(txn, project.name),
+        may_adopt=may_adopt,
+        former=_former(txn, project, checkout) if checkout else {},
+    )
+
+
+def _former(txn: Txn, project: Project, checkout: Checkout) -> dict[Address, bool]:
+    """What the project has claimed where its `moved` and `removed` blocks start, and if it left that empty."""
+    roots = {parse(text).root for text in (*checkout.removed, *(move.source for move in checkout.moved))}
+    if not roots:
+        return {}
+    query = select(Event.address, Event.kind).where(
+        Event.state == txn.state.name,
+        Event.project == project.name,
+        Event.kind.in_(("claim.taken", "claim.transferred", *_EMPTYING)),
+        *([Event.root.in_(roots)] if len(roots) < _MOST_LISTED else []),
+    )
+    claimed = {parse(at): kind in _EMPTYING for at, kind in txn.db.execute(query.order_by(Event.id)) if at}
+    return claimed | dict.fromkeys(map(parse, project.spent), True)
+
+
+def remember_spent(txn: Txn, project: Project, checkout: Checkout) -> None:
+    """A block that has passed once must go on passing when another project takes the name that it starts from."""
+    named = {*project.spent, *checkout.removed, *(move.source for move in checkout.moved)}
+    if named:
+        mine = of(txn, project)
+        project.spent = sorted(text for text in named if not mine.overlapping(parse(text)))
+
+
+def checked(txn: Txn, address: Address) -> Address:
+    limit = txn.stack.settings.max_address_depth
+    if len(address.steps) > limit:
+        raise TooLarge(
+            f"An address under {address.root} is nested more than {limit} levels deep.",
+            "An admin can raise POLYSTATE_MAX_ADDRESS_DEPTH.",
+        )
+    return address
+
+
+def check_count(txn: Txn, project: Project, count: int) -> None:
+    limit = txn.stack.settings.max_claims
+    if count > limit:
+        raise TooMany(
+            f"Project {project.name} would have {count} claims, past the limit of {limit}.",
+            "Group resources into modules, or have an admin raise POLYSTATE_MAX_CLAIMS.",
+        )
+
+
+def take(
+    txn: Txn, project: Project, wanted: Iterable[Address], *, reserve: bool, run: str | None = None
+) -> list[str]:
+    """Make `wanted` the project's, whoever holds it now. Returns what changed, in words."""
+    mine = of(txn, project)
+    new = AddressSet(AddressSet(address for address in wanted if not mine.covers(address)).outermost())
+    if not new:
+        return []
+    gains = [address for address in new if any(not mine.covers(e.address) for e in txn.tfstate.live(address))]
+    givers = cut_out(txn, new, keeping=project)
+    notes = []
+    for address in new:
+        empty = not txn.tfstate.live(address)
+        txn.db.add(_claim(txn, project, address, reserved=reserve and empty))
+        giver = givers.get(address)
+        notes.append(f"{project.name} now owns {address}{f', taken over from {giver}' if giver else ''}.")
+        kind = "claim.transferred" if giver else "claim.taken"
+        txn.audit(kind, notes[-1], project=project.name, address=address, run=run)
+    if gains:
+        project.mark_changed(f"{txn.actor}, by claiming {gains[0]}")
+    project.retired = False
+    unforget(txn, new)
+    _inherit_uses(txn, project, new)
+    shares.follow_claims(txn, new.roots)
+    conflicts.close_granted(txn, project.name, new)
+    check_count(txn, project, txn.db.scalar(select(func.count()).where(Claim.project_id == project.id)) or 0)
+    return notes
+
+
+def _inherit_uses(txn: Txn, project: Project, new: AddressSet) -> None:
+    """It counts as using whatever those objects may be built on, until it applies them in full."""
+    for row in txn.rows(Reliance):
+        if new.overlapping(parse(row.address)):
+            project.uses = sorted({*project.uses, *row.uses})
+            txn.db.delete(row)
+            for rest in remainder(parse(row.address), new, txn.tfstate):
+                txn.db.add(Reliance(state_id=row.state_id, address=str(rest), uses=row.uses))
+
+
+def altered(txn: Txn, versions: ColumnElement[bool]) -> AddressSet:
+    """The entries whose live objects those versions changed."""
+    query = select(Version.altered).where(Version.state_id == txn.state.id, versions)
+    return AddressSet.parse({text for texts in txn.db.scalars(query) for text in texts})
+
+
+def _claim(txn: Txn, project: Project, address: Address, **more: object) -> Claim:
+    return Claim(state_id=txn.state.id, project=project, address=str(address), root=address.root, **more)
+
+
+def offered_with_consent(txn: Txn, project: Project, wanted: AddressSet) -> bool:
+    """Whether the project is taking an offer whose maker allowed it to end a share."""
+    offers = txn.rows(Offer, Offer.recipient == project.name, Offer.allow_dependents.is_(True))
+    return wanted.overlaps(parse(offer.address) for offer in offers)
+
+
+def cut_out(txn: Txn, addresses: AddressSet, keeping: Project | None = None) -> dict[Address, str]:
+    """End every claim and offer on `addresses`; a wider claim keeps the rest. Returns who lost what."""
+    lost: dict[Address, str] = {}
+    bereft: set[Project] = set()
+    for claim in txn.rows(Claim):
+        if claim.root not in addresses.roots or not (taken := addresses.overlapping(parse(claim.address))):
+            continue
+        txn.db.delete(claim)
+        for rest in remainder(parse(claim.address), addresses, txn.tfstate):
+            txn.db.add(_claim(txn, claim.project, rest, since=claim.since))
+        if claim.project is not keeping:
+            lost |= dict.fromkeys(taken, claim.project.name)
+            parts = [parse(claim.address) if each.contains(parse(claim.address)) else each for each in taken]
+            for part in filter(txn.tfstate.live, parts):
+                claim.project.mark_changed(f"{txn.actor}, by taking {part} from it")
+                if claim.project.uses:
+                    bereft.add(claim.project)
+                    txn.db.add(Reliance(state_id=txn.state.id, address=str(part), uses=claim.project.uses))
+    for project in bereft:
+        if not any(map(txn.tfstate.live, of(txn, project))):
+            project.uses = []
+    for offer in txn.rows(Offer):
+        if addresses.covers(parse(offer.address)) and not (keeping and offer.project_id == keeping.id):
+            txn.db.delete(offer)
+    if lost:
+        # The only run that can hold them now is the one that is taking them.
+        leases.supersede_writers_of(txn, lost, running_too=False)
+    return lost
+
+
+def unforget(txn: Txn, addresses: AddressSet) -> None:
+    """Take back the word to drop these, so that it cannot apply to them later."""
+    for row in txn.rows(Forgotten):
+        if addresses.overlapping(parse(row.address)):
+            txn.db.delete(row)
+            for rest in remainder(parse(row.address), addresses, txn.tfstate):
+                txn.db.add(
+                    Forgotten(state_id=row.state_id, address=str(rest), project=row.project, since=row.since)
+                )
+
+
+def lapse(txn: Txn, project: Project, asked: Iterable[Address], *, reserved_too: bool = False) -> list[str]:
+    """End the claims that are empty, and neither declared nor `asked` for by the manifest."""
+    if project.declared is None:
+        return []
+    declared, shared = AddressSet.parse(project.declared) | asked, shares.of(txn, project)
+    lapsed = []
+    for claim in txn.rows(Claim, Claim.project_id == project.id):
+        address, share = parse(claim.address), shared.get(claim.address)
+        # A module with outputs and no resources is empty all its life.
+        in_use = share and share.published and not share.withdrawn
+        if txn.tfstate.live(address):
+            claim.reserved = False
+        elif not declared.overlapping(address) and (reserved_too or not (claim.reserved or in_use)):
+            lapsed.append(address)
+            txn.audit("claim.lapsed", project=project.name, address=address)
+    if lapsed:
+        cut_out(txn, AddressSet(lapsed))
+        shares.follow_claims(txn, {address.root for address in lapsed})
+    return [f"{address} is empty and no longer declared, so its claim has lapsed." for address in lapsed]

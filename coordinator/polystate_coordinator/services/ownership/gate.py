@@ -1,0 +1,41 @@
+"""Putting a change through the gate. It is made in the transaction, judged, and rolled back if refused."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from polystate_coordinator.records import Forgotten, Version
+from polystate_coordinator.services.base.transactions import Txn
+from polystate_coordinator.services.ownership import claims, conflicts, shares
+from polystate_core.addresses import AddressSet, parse
+from polystate_core.rules import gate
+from polystate_core.rules.gate import Facts, KeptWrite, Kind, Situation
+
+
+@contextmanager
+def judging(
+    txn: Txn, consent: Collection[Kind], notes: list[str], roots: Collection[str] | None = None
+) -> Iterator[Facts]:
+    """Adds the consequences to `notes`. With `roots`, the change touches no share outside them."""
+    forgotten = {parse(row.address): row.since for row in txn.rows(Forgotten)}
+    before, facts = _situation(txn, AddressSet(forgotten), roots), Facts()
+    yield facts
+    after = _situation(txn, AddressSet.parse(row.address for row in txn.rows(Forgotten)), roots)
+    taken_back = [since for address, since in forgotten.items() if not after.forgotten.covers(address)]
+    if taken_back and facts.newer is None and after.file is before.file and not facts.imports:
+        facts.newer = claims.altered(txn, Version.at >= min(taken_back))
+    notes += gate.require(gate.consequences(before, after, facts), consent)
+
+
+def _situation(txn: Txn, forgotten: AddressSet, roots: Collection[str] | None) -> Situation:
+    return Situation(txn.tfstate, forgotten, shares.in_use(txn, roots, forgotten), list(_kept(txn)))
+
+
+def _kept(txn: Txn) -> Iterator[KeptWrite]:
+    for conflict, run, scope in conflicts.kept_writes(txn):
+        owners = claims.owners(txn, scope.roots)
+        claimed = AddressSet(owners)
+        parts = [*scope, *(entry.address for entry in txn.tfstate.within(scope).values() if entry.is_live)]
+        whose = {part: owners[found[0]].project for part in parts if (found := claimed.overlapping(part))}
+        yield KeptWrite(
+            run.id, run.project.name, conflicts.how_to_resolve(txn, conflict), run.project.retired, whose
+        )

@@ -1,0 +1,64 @@
+"""What the end of a run settles: its project's declarations, shares, lapsed claims and trespasses."""
+
+from polystate_coordinator.records import Run
+from polystate_coordinator.services.base.transactions import Txn
+from polystate_coordinator.services.ownership import claims, conflicts, leases, shares
+from polystate_coordinator.services.runs import plans
+from polystate_core.addresses import AddressSet, parse
+from polystate_core.rules import leftovers, ownership
+from polystate_core.rules.ownership import Dispute
+from polystate_core.wire import Checkout, Outcome, RunRequest
+
+
+def record(txn: Txn, run: Run, outcome: Outcome) -> list[str]:
+    if run.started_at is None:
+        return []
+    if outcome.trespasses:
+        _report_trespasses(txn, run, outcome.trespasses)
+    elif outcome.status == "done" and run.mode in ("plan", "apply") and not run.asked.targets:
+        conflicts.close_withdrawn(txn, run.party, ["trespass"])
+    if not (run.writes and run.claimed) or run.superseded:
+        return []
+    leases.withdraw_warning(run)
+    asked = _as_planned(txn, run)
+    if run.mode == "apply" and outcome.applied:
+        _record_apply(txn, run, asked, outcome)
+    checkout = (run.mode == "apply" and asked.checkout) or Checkout()
+    return claims.lapse(
+        txn, run.project, ownership.declared_claims(checkout) | map(parse, checkout.owns or [])
+    )
+
+
+def _as_planned(txn: Txn, run: Run) -> RunRequest:
+    return plans.find(txn, run.project, run.asked.plan).run.asked if run.asked.plan else run.asked
+
+
+def _record_apply(txn: Txn, run: Run, asked: RunRequest, outcome: Outcome) -> None:
+    project, mine = run.project, claims.of(txn, run.project)
+    assert asked.checkout is not None
+    declared = ownership.declared_claims(asked.checkout)
+    project.declared, project.outputs_stale = declared.texts(), not outcome.outputs_current
+    if outcome.status == "done":
+        gone = shares.destroyed_with_no_object(txn, asked, AddressSet.parse(run.scope))
+        shares.flag(txn, {str(at) for at in gone} - {*outcome.published}, run.label, objects=True)
+    shares.publish(txn, run, outcome.published)
+    if asked.destroy and not any(map(txn.tfstate.live, mine)):
+        project.uses, project.shares_applied = [], {}
+    elif outcome.in_step:
+        project.shares_applied = run.shares_read
+        # What this checkout leaves out may still be built on a share that it no longer names.
+        if not any(leftovers.outside(declared, mine, txn.tfstate)):
+            project.uses = run.uses
+
+
+def _report_trespasses(txn: Txn, run: Run, texts: list[str]) -> None:
+    addresses = [parse(text).claimable for text in texts]
+    owners = claims.owners(txn, {address.root for address in addresses})
+    owned, scope = AddressSet(owners), AddressSet.parse(run.scope)
+    disputes = {}
+    for address in addresses:
+        claim = owned.covering(address)
+        place = claim or (owned | scope).widest_apart(address)
+        if claim is None or owners[claim].project != run.project.name:
+            disputes[place] = Dispute("trespass", place, owners[claim] if claim else None)
+    conflicts.report_disputes(txn, run.party, list(disputes.values()))

@@ -1,0 +1,37 @@
+"""Saved plans: recorded by their hash, and stale only if what they were made from has changed."""
+
+from sqlalchemy import select
+
+from polystate_coordinator.records import Plan, Project, Run
+from polystate_coordinator.services.base import ledger
+from polystate_coordinator.services.base.transactions import Txn
+from polystate_coordinator.services.ownership import shares
+from polystate_core.addresses import AddressSet, parse
+from polystate_core.errors import Refused, StalePlan
+from polystate_core.wording import NOTHING_CHANGED
+
+
+def find(txn: Txn, project: Project, digest: str) -> Plan:
+    plan = txn.db.scalars(select(Plan).filter_by(project_id=project.id, hash=digest)).first()
+    if plan is None:
+        raise Refused(
+            f"This file is not a plan that polystate checked for project {project.name}, or its record has expired.",
+            f"{NOTHING_CHANGED}\nMake a new one with: polystate plan -out=FILE",
+        )
+    return plan
+
+
+def require_fresh(txn: Txn, planned_by: Run) -> None:
+    project = planned_by.project
+    reasons = shares.changed_since(txn, project.name, planned_by.shares_read)
+    if project.serial != planned_by.serial:
+        reasons.append(f"{project.name}'s part of the state was changed by {project.changed_by}")
+    else:
+        # What the plan is about to take over was somebody else's until now.
+        scope = AddressSet.parse(planned_by.scope)
+        for version in ledger.since(txn.db, txn.state.id, planned_by.base_version):
+            if not scope.roots.isdisjoint(version.roots) and scope.overlaps(map(parse, version.altered)):
+                reasons.append(f"its objects were changed by {version.project or version.actor}")
+                break
+    if reasons:
+        raise StalePlan(f"The saved plan is stale: {'; '.join(reasons)}.", f"{NOTHING_CHANGED}\nPlan again.")

@@ -1,0 +1,137 @@
+"""Ending a kept write: merging it against the slice that its run was served, or giving it up."""
+
+from datetime import timedelta
+
+from polystate_coordinator.records import Conflict, Run, Upload, Version
+from polystate_coordinator.services.access.access import Caller
+from polystate_coordinator.services.base.transactions import Txn, changing, reading
+from polystate_coordinator.services.history import shared_file, versions
+from polystate_coordinator.services.ownership import claims, conflicts, gate, leases
+from polystate_coordinator.services.runs import runs, writes
+from polystate_coordinator.services.runs.merging import Merge
+from polystate_coordinator.stack import Stack
+from polystate_core.errors import Invalid, NotFound, WrongMoment
+from polystate_core.listings import ConflictRow
+from polystate_core.rules import gate as gate_rules
+from polystate_core.rules.gate import Kind
+from polystate_core.state import statefile
+from polystate_core.state.statefile import StateFile
+from polystate_core.wire import Changes, Recovery
+from polystate_core.wording import NOTHING_CHANGED
+
+
+def keep(stack: Stack, state_id: int, caller: Caller, project: str, run_id: str, data: bytes) -> Changes:
+    """Take in an errored.tfstate. Terraform writes one only as it exits, so the run is over."""
+    with reading(stack, state_id, contents=False) as txn:
+        run = runs.find(txn, run_id, project)
+    stored = writes.store(stack, run, data)
+    with changing(stack, state_id, caller.actor) as txn:
+        _take_in(txn, txn.db.get_one(Run, run.number), stored)
+    return Changes()
+
+
+def _take_in(txn: Txn, run: Run, stored: writes.Stored) -> None:
+    if stored.file.lineage != run.project.lineage:
+        raise Invalid(
+            f"That file is not a state of project {run.project.name}: its lineage differs.", NOTHING_CHANGED
+        )
+    if run.status in (*leases.ACTIVE, "abandoned"):
+        leases.end(txn, run, "failed")
+    if not stored.repeat_of(txn, run):
+        writes.keep_aside(txn, run, stored, "Terraform could not upload it, and left it as errored.tfstate")
+
+
+def preview(
+    stack: Stack, state_id: int, caller: Caller, project: str, run_id: str, asked: Recovery, data: bytes
+) -> Changes:
+    """What handing in an errored.tfstate and recovering it would do."""
+    with shared_file.editing(stack, state_id, caller.actor, dry_run=True) as txn:
+        run = runs.find(txn, run_id, project)
+        stored = writes.read(stack, run, data, "")
+        _take_in(txn, run, stored)
+        return _recover(txn, run, caller, project, asked, stored.file)
+
+
+def recover(
+    stack: Stack, state_id: int, caller: Caller, project: str, run_id: str, asked: Recovery
+) -> Changes:
+    shared_file.sync(stack, state_id)
+    transaction = changing if asked.discard else shared_file.editing
+    with transaction(stack, state_id, caller.actor, dry_run=asked.dry_run) as txn:
+        return _recover(txn, _find(txn, run_id, project, by_heir=not asked.discard), caller, project, asked)
+
+
+def _find(txn: Txn, run_id: str, project: str, *, by_heir: bool) -> Run:
+    """A project that has been given a part of a run's scope may merge its write too."""
+    for _, run, scope in conflicts.kept_writes(txn) if by_heir else ():
+        if run.id == run_id:
+            owners = claims.owners(txn, scope.roots)
+            if scope.overlaps(address for address, owner in owners.items() if owner.project == project):
+                return run
+    return runs.find(txn, run_id, project)
+
+
+def _recover(
+    txn: Txn, run: Run, caller: Caller, project: str, asked: Recovery, given: StateFile | None = None
+) -> Changes:
+    uploads = txn.rows(Upload, Upload.run_id == run.id)
+    # What an admin resolved can still be merged, until it expires.
+    kept = [each for each in uploads if each.status in ("kept", "resolved") and each.key is not None]
+    if not uploads:
+        raise NotFound(
+            f"Run {run.id} uploaded nothing.", "If it left an errored.tfstate, name that with --file."
+        )
+    if not kept:
+        return Changes([f"Run {run.id} has no kept write: there is nothing left to recover."])
+    if asked.discard:
+        with gate.judging(txn, {Kind.ORPHAN}, []):
+            _close(txn, run, "discarded", "The write was discarded.")
+        return Changes([f"The write of run {run.id} {'would be' if txn.dry_run else 'was'} discarded."])
+    # A run's writes build on each other, so the newest holds them all.
+    newest = max(kept, key=lambda upload: (upload.serial, upload.id))
+    file = statefile.parse(txn.stack.storage.get(newest.key)[0]) if newest.key else given
+    assert file is not None
+    # What the run did has happened, and where both sides changed an object, the caller has chosen.
+    consent = gate_rules.consent(Kind.DROP, Kind.DEPENDENTS, allow_duplicates=asked.allow_duplicates)
+    notes, before = list[str](), txn.state.version
+    with gate.judging(txn, consent, notes) as facts:
+        facts.recovered, facts.newer = run.id, claims.altered(txn, Version.number > run.base_version)
+        is_timely = newest.created_at - (run.ended_at or txn.now) <= timedelta(
+            seconds=txn.stack.settings.late_write_seconds
+        )
+        merge = Merge(txn, run, file, is_admin=caller.role == "admin")
+        patch = merge.patch(asked.choices, project, facts.newer if is_timely else None)
+        facts.destroyed = merge.destroyed
+        summary = merge.record(patch, notes)
+        _close(txn, run, "recovered", "The write was recovered.")
+    return versions.as_changes(txn, summary, before, notes)
+
+
+def resolve(stack: Stack, state_id: int, actor: str, conflict_id: int, note: str) -> ConflictRow:
+    """Close any conflict, and leave the state as it is."""
+    with changing(stack, state_id, actor) as txn:
+        conflict = conflicts.find(txn, conflict_id)
+        if conflict.status == "open" and conflict.kind == "kept-write":
+            if not note:
+                raise WrongMoment(
+                    f"Conflict {conflict_id} stands for a write that may be the only record of live objects.",
+                    "\n  ".join(
+                        ["Give a --note to let applies go on without it, or run one of:", *conflict.commands]
+                    ),
+                )
+            with gate.judging(txn, {Kind.ORPHAN}, []):
+                _close(txn, runs.find(txn, conflict.subject), "resolved", note)
+        elif conflict.status == "open":
+            conflicts.close(txn, [conflict], note)
+        return conflicts.as_row(txn, conflict)
+
+
+def _close(txn: Txn, run: Run, how: str, note: str) -> None:
+    for upload in txn.rows(Upload, Upload.run_id == run.id, Upload.status.in_(("kept", "resolved"))):
+        upload.status = how
+    run.superseded, run.stopping = True, False
+    leases.withdraw_warning(run)
+    txn.audit(f"write.{how}", project=run.project.name, run=run.id)
+    conflicts.close(
+        txn, conflicts.open_ones(txn, Conflict.kind == "kept-write", Conflict.subject == run.id), note
+    )

@@ -1,0 +1,257 @@
+"""A run's life: opened, queued, kept alive and finished. Every step can be repeated."""
+
+import hmac
+from contextlib import AbstractContextManager, suppress
+from datetime import timedelta
+
+import msgspec
+from sqlalchemy import func, select, update
+from sqlalchemy.orm import Session
+
+from polystate_coordinator.records import Run, State, Upload, now
+from polystate_coordinator.services.access import access
+from polystate_coordinator.services.access.access import Caller
+from polystate_coordinator.services.base import ledger
+from polystate_coordinator.services.base.transactions import Txn, changing, reading
+from polystate_coordinator.services.history import adoption, shared_file
+from polystate_coordinator.services.ownership import conflicts, leases, projects
+from polystate_coordinator.services.runs import outcomes, permits
+from polystate_coordinator.stack import Stack
+from polystate_core.errors import (
+    BrokenState,
+    Invalid,
+    Locked,
+    NotFound,
+    PolystateError,
+    Refused,
+    TooMany,
+    Unavailable,
+    WrongMoment,
+)
+from polystate_core.listings import Party, RunFilter, RunRow
+from polystate_core.wire import Changes, Outcome, Permit, RunRequest, RunState
+from polystate_core.wording import NOTHING_CHANGED
+
+_THEIR_TURN = "the repos that still use plain Terraform, which get a turn at the lock"
+
+
+def open_run(stack: Stack, state_id: int, caller: Caller, project: str, asked: RunRequest) -> RunState:
+    origin = asked.origin.without_credentials()
+    asker = Party(project, origin.repo, origin.branch, origin.commit, origin.ci_url)
+    writes = asked.mode in ("apply", "edit")
+    if asked.plan and asked.mode != "apply":
+        raise Invalid("A saved plan can only be applied.")
+    shared_file.sync(stack, state_id)
+    with (
+        conflicts.recording_refusals(stack, state_id, caller.actor, asker),
+        changing(stack, state_id, caller.actor) as txn,
+    ):
+        if writes and caller.role == "plan":
+            raise Refused(
+                f"This token may plan project {project}, but not change it.",
+                f"{NOTHING_CHANGED}\nUse a token with the apply role.",
+            )
+        run = txn.db.scalar(select(Run).where(Run.id == asked.id))
+        if run is None:
+            run = Run(
+                id=asked.id,
+                state_id=state_id,
+                mode=asked.mode,
+                writes=writes,
+                command=asked.command,
+                status="waiting",
+            )
+            run.repo, run.branch, run.commit, run.ci_url = msgspec.structs.astuple(origin)
+            run.actor, run.token_id, run.may_adopt = caller.actor, caller.token_id, caller.role == "admin"
+            run.credential_hash = access.digest(asked.credential)
+            run.request = msgspec.json.encode(
+                msgspec.structs.replace(asked, credential="-" * 32, origin=origin)
+            )
+            _enqueue(txn, run, project)
+        elif (run.state_id, run.project.name) != (state_id, project) or not _is_credential(
+            run, asked.credential
+        ):
+            raise WrongMoment(f"Another run has the id {asked.id}.", "Try again.")
+        reply = _state(txn.db, stack, run, with_permit=True)
+    return _advance(stack, run) if run.status == "waiting" and _needs_native_lock(txn.state, run) else reply
+
+
+def _enqueue(txn: Txn, run: Run, project: str) -> None:
+    leases.lapse(txn)
+    run.project = projects.ensure(txn, project)
+    # Checked now as well as at its turn, so that nobody waits only to be refused.
+    request = permits.CheckedRequest(txn, run)
+    request.ask_for_locks()
+    request.require_unblocked()
+    txn.db.add(run)
+    txn.db.flush()
+    run.waiting_for = leases.waits_for(txn, run)
+    if not run.waiting_for and not _needs_native_lock(txn.state, run):
+        permits.start(request)
+        return
+    limit = txn.stack.settings.max_queued_runs
+    queued = select(func.count()).where(Run.state_id == run.state_id, Run.status == "waiting")
+    if (txn.db.scalar(queued) or 0) > limit:
+        raise TooMany(
+            f"{limit} runs are waiting on state {txn.state.name} already.",
+            "Try again later, or have an admin raise POLYSTATE_MAX_QUEUED_RUNS.",
+        )
+
+
+def _needs_native_lock(state: State, run: Run) -> bool:
+    return run.writes and state.location is not None
+
+
+def _is_credential(run: Run, credential: str) -> bool:
+    return hmac.compare_digest(run.credential_hash, access.digest(credential))
+
+
+def authenticate(stack: Stack, run_id: str, credential: str, source: str) -> Run:
+    with stack.database.read() as db:
+        run = db.scalar(select(Run).where(Run.id == run_id))
+    lifetime = timedelta(seconds=stack.settings.late_write_seconds)
+    if not (run and _is_credential(run, credential)) or (run.ended_at and now() - run.ended_at > lifetime):
+        access.reject(stack, source, "The run's credential is wrong, or has expired.", "Start a new run.")
+    return run
+
+
+def heartbeat(stack: Stack, run: Run) -> RunState:
+    # Outside the state's mutex, so that a busy state cannot make a lease lapse.
+    with stack.database.write() as db:
+        alive = update(Run).where(Run.number == run.number, Run.status.in_(leases.ACTIVE) | Run.stopping)
+        status = db.scalar(alive.values(heartbeat_at=now()).returning(Run.status))
+        if status == "running" == run.status:
+            return _state(db, stack, run, with_permit=False)
+    return _advance(stack, run)
+
+
+def _advance(stack: Stack, run: Run) -> RunState:
+    """Start a waiting run if its turn has come, or revive one that was given up too soon."""
+    ledger.current(stack, run.state_id)
+    try:
+        with conflicts.recording_refusals(stack, run.state_id, run.actor, run.party):
+            reply = _try_to_run(changing(stack, run.state_id, run.actor), run.number, has_native_lock=False)
+            return reply or _try_under_native_lock(stack, run)
+    except (Unavailable, Locked):
+        raise
+    except PolystateError:
+        with changing(stack, run.state_id, run.actor) as txn:
+            run = txn.db.get_one(Run, run.number)
+            if run.status == "waiting":
+                leases.end(txn, run, "refused")
+        raise
+
+
+def _try_under_native_lock(stack: Stack, run: Run) -> RunState:
+    try:
+        reply = _try_to_run(
+            shared_file.editing(stack, run.state_id, run.actor), run.number, has_native_lock=True
+        )
+        assert reply is not None
+        return reply
+    except Locked as held:
+        with changing(stack, run.state_id, run.actor) as txn:
+            run = txn.db.get_one(Run, run.number)
+            if run.status == "waiting":
+                run.waiting_for = [held.message]
+            return _state(txn.db, stack, run, with_permit=True)
+
+
+def _try_to_run(
+    transaction: AbstractContextManager[Txn], number: int, *, has_native_lock: bool
+) -> RunState | None:
+    """None where nothing but Terraform's own lock stands in the way."""
+    with transaction as txn:
+        leases.lapse(txn)
+        run = txn.db.get_one(Run, number)
+        native = _needs_native_lock(txn.state, run)
+        if run.status == "waiting":
+            run.waiting_for = leases.waits_for(txn, run)
+            if native and not run.waiting_for and adoption.is_their_turn(txn):
+                run.waiting_for = [_THEIR_TURN]
+        is_due = run.status == "waiting" and not run.waiting_for
+        revives = run.status == "abandoned" and not run.superseded
+        if native and not has_native_lock and (is_due or revives):
+            return None
+        if is_due:
+            request = permits.CheckedRequest(txn, run)
+            request.ask_for_locks()
+            run.waiting_for = leases.waits_for(txn, run)
+            if not run.waiting_for:
+                request.require_unblocked()
+                permits.start(request)
+        elif revives:
+            leases.revive(txn, run)
+        return _state(txn.db, txn.stack, run, with_permit=True)
+
+
+def _state(db: Session, stack: Stack, run: Run, *, with_permit: bool) -> RunState:
+    kept = select(Upload.reason).where(Upload.run_id == run.id, Upload.status == "kept").limit(1)
+    usable = with_permit and not run.superseded
+    return RunState(
+        run.id,
+        run.status,
+        stack.settings.lease_seconds,
+        run.waiting_for,
+        superseded=run.superseded or run.status == "unlocked",
+        permit=msgspec.json.decode(run.permit, type=Permit) if usable and run.permit else None,
+        kept=(db.scalar(kept) or "") if run.writes else "",
+    )
+
+
+def finish(stack: Stack, run: Run, outcome: Outcome) -> Changes:
+    notes = []
+    with changing(stack, run.state_id, run.actor) as txn:
+        run = txn.db.get_one(Run, run.number)
+        if run.status in (*leases.ACTIVE, "abandoned") and run.status != outcome.status:
+            notes = outcomes.record(txn, run, outcome)
+            leases.end(txn, run, outcome.status)
+        elif run.status == "unlocked" and outcome.status != "abandoned":
+            leases.withdraw_warning(run)
+        run.stopping = False
+    _let_go(stack, txn.state, run)
+    return Changes(notes)
+
+
+def unlock(stack: Stack, state_id: int, actor: str, run_id: str) -> RunRow:
+    with changing(stack, state_id, actor) as txn:
+        run = find(txn, run_id)
+        run.stopping = run.writes and run.status == "running"  # so a second unlock ends that wait too
+        if run.status in leases.ACTIVE:
+            leases.end(txn, run, "unlocked")
+        elif run.status != "unlocked":
+            raise WrongMoment(f"Run {run.id} is {run.status}, so it holds no lock.")
+    _let_go(stack, txn.state, run)
+    return _row(run)
+
+
+def _let_go(stack: Stack, state: State, run: Run) -> None:
+    if _needs_native_lock(state, run):
+        # If this fails, the job that marks lapsed leases releases the lock.
+        with suppress(Locked, BrokenState, Unavailable):
+            shared_file.flush(stack, state.id)
+
+
+def find(txn: Txn, run_id: str, project: str | None = None) -> Run:
+    for run in txn.rows(Run, Run.id == run_id):
+        if project in (None, run.project.name):
+            return run
+    whose = f"Project {project}" if project else f"State {txn.state.name}"
+    raise NotFound(f"{whose} has no run {run_id}.", "`polystate runs` lists them.")
+
+
+def listing(stack: Stack, state_id: int, asked: RunFilter) -> list[RunRow]:
+    query = select(Run).where(Run.state_id == state_id).order_by(Run.number.desc()).limit(asked.limit)
+    if asked.active:
+        query = query.where(Run.status.in_(leases.ACTIVE))
+    if asked.project:
+        query = query.where(Run.project.has(name=asked.project))
+    if asked.before:
+        query = query.where(Run.number < asked.before)
+    with reading(stack, state_id, contents=False) as txn:
+        return [_row(run) for run in txn.db.scalars(query)]
+
+
+def _row(run: Run) -> RunRow:
+    fields = {name: getattr(run, name) for name in RunRow.__struct_fields__}
+    return msgspec.convert(fields | {"project": run.project.name}, RunRow)

@@ -1,0 +1,180 @@
+"""Terraform's backend: serving a run its slice, and committing or keeping what it uploads."""
+
+import hashlib
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sqlalchemy import update
+
+from polystate_coordinator.records import Run, State, Upload
+from polystate_coordinator.services.base import ledger
+from polystate_coordinator.services.base.transactions import Txn, changing, reading
+from polystate_coordinator.services.history import shared_file, versions
+from polystate_coordinator.services.ownership import claims, conflicts, gate, outputs
+from polystate_coordinator.services.runs import permits
+from polystate_coordinator.stack import Stack
+from polystate_core.addresses import AddressSet
+from polystate_core.errors import BrokenState, Locked, Refused, WrongMoment
+from polystate_core.rules import gate as gate_rules
+from polystate_core.rules.gate import Kind
+from polystate_core.state import patches, slices, statefile
+from polystate_core.state.patches import Patch
+from polystate_core.state.statefile import StateFile
+from polystate_core.wire import Changes
+
+
+def slice_of(stack: Stack, run: Run) -> bytes:
+    if run.superseded or run.status not in ("running", "abandoned"):
+        raise WrongMoment(
+            f"Run {run.id} is {'superseded' if run.superseded else run.status}, so it cannot read."
+        )
+    with reading(stack, run.state_id) as txn:
+        run = txn.db.get_one(Run, run.number)
+        scope, project = AddressSet.parse(run.scope), run.project
+        file = txn.tfstate if run.writes and run.claimed else _readable(txn, run, scope)
+        return slices.cut(
+            file, scope, project.private, exports=run.exports, lineage=project.lineage, serial=run.serial
+        )
+
+
+def _readable(txn: Txn, run: Run, scope: AddressSet) -> StateFile:
+    """A run that has taken no claim may find that its scope has become another project's."""
+    if all(map(claims.of(txn, run.project).covers, scope)):
+        return txn.tfstate
+    view = claims.view(txn, run.project, run.scope, may_adopt=run.may_adopt)
+    for dispute in (each for address in scope for each in view.disputes(address)):
+        raise WrongMoment(
+            f"{dispute.address} has changed hands since run {run.id} began.", "Start a new run."
+        )
+    hidden = Patch(patches.entry_changes(view.unowned_data(scope), {}))
+    return patches.apply(txn.tfstate, hidden, txn.tfstate.serial)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An upload that is whole, and safe in storage."""
+
+    file: StateFile
+    digest: str
+    key: str  # empty in a dry run, which stores nothing
+
+    def row(self, txn: Txn, run: Run, status: str) -> Upload:
+        row = Upload(state_id=run.state_id, run=run, digest=self.digest, key=self.key, status=status)
+        row.serial = self.file.serial
+        txn.db.add(row)
+        return row
+
+    def repeat_of(self, txn: Txn, run: Run) -> Upload | None:
+        """The record of an upload that has been seen before, or that a later one of its run overtook."""
+        earlier = txn.rows(Upload, Upload.run_id == run.id)
+        if same := next((row for row in earlier if row.digest == self.digest), None):
+            return same
+        overtaken = any(row.status == "committed" and row.serial > self.file.serial for row in earlier)
+        return (
+            self.row(txn, run, "outdated") if overtaken and self.file.lineage == run.project.lineage else None
+        )
+
+
+def read(stack: Stack, run: Run, data: bytes, key: str) -> Stored:
+    # A plan's token must not be able to block applies by having a write kept.
+    if not run.writes or run.started_at is None:
+        raise Refused(f"Run {run.id} was never allowed to write.", "Nothing was changed.")
+    file = statefile.parse(data, max_depth=stack.settings.max_json_depth)
+    return Stored(file, hashlib.sha256(data).hexdigest(), key)
+
+
+def store(stack: Stack, run: Run, data: bytes) -> Stored:
+    with stack.database.read() as db:
+        key = f"{db.get_one(State, run.state_id).blobs}uploads/{uuid.uuid4().hex}.tfstate"
+    stored = read(stack, run, data, key)
+    stack.storage.put(key, data)
+    return stored
+
+
+def accept(stack: Stack, run: Run, data: bytes) -> Changes:
+    arrived = time.monotonic()
+    stored, notes = store(stack, run, data), list[str]()
+    if run.status != "running":
+        # It held no lock meanwhile, so plain Terraform may have written.
+        with suppress(BrokenState):
+            shared_file.sync(stack, run.state_id)
+    ledger.current(stack, run.state_id)
+    with changing(stack, run.state_id, run.actor) as txn:
+        run = txn.db.get_one(Run, run.number)
+        upload = stored.repeat_of(txn, run) or _commit(txn, run, stored, notes)
+    if upload.status in ("kept", "discarded", "resolved"):
+        raise WrongMoment(
+            f"The write was kept aside: {upload.reason}.", f"To merge it, run: polystate recover {run.id}"
+        )
+    # The write is recorded, so it is safe even where the file has to wait.
+    with suppress(Locked, BrokenState):
+        shared_file.flush(stack, run.state_id)
+    with stack.database.write() as db:
+        untimed = update(Upload).where(Upload.id == upload.id, Upload.seconds == 0)
+        db.execute(untimed.values(seconds=time.monotonic() - arrived))
+    return Changes(notes)
+
+
+def _commit(txn: Txn, run: Run, stored: Stored, notes: list[str]) -> Upload:
+    scope = AddressSet.parse(run.scope)
+    write = slices.sort_upload(stored.file, scope, run.project.private, run.exports)
+    if reason := _objection(txn, run, stored.file, write):
+        return keep_aside(txn, run, stored, reason)
+    run.serial = stored.file.serial
+    if run.mode == "edit":
+        # An edit changes no infrastructure, so refusing it loses nothing. Its client has judged what it drops.
+        asked = run.asked
+        consent = gate_rules.consent(
+            Kind.DROP, allow_dependents=asked.allow_dependents, allow_duplicates=asked.allow_duplicates
+        )
+        with gate.judging(txn, consent, notes):
+            notes += permits.take_claims(permits.CheckedRequest(txn, run))
+            _merge(txn, run, scope, write)
+    else:
+        _merge(txn, run, scope, write)  # its plan was judged, and what it did has happened
+    run.base_version = txn.state.version
+    return stored.row(txn, run, "committed")
+
+
+def _merge(txn: Txn, run: Run, scope: AddressSet, write: slices.Write) -> None:
+    patch = Patch(slices.merge(txn.tfstate, scope, write.entries))
+    # Terraform also uploads when nothing has changed. A version for that would void saved plans.
+    if outputs.replace(txn, run.project, write.private, patch) or patch.entries:
+        versions.record(txn, "write", patch, project=run.project, run=run)
+
+
+def _objection(txn: Txn, run: Run, file: StateFile, write: slices.Write) -> str | None:
+    if write.strays:
+        return f"it holds {write.strays[0]}, which is outside the run's scope"
+    if run.superseded:
+        return "the run had been superseded by another writer or by an admin"
+    if run.status not in ("running", "abandoned", "unlocked"):
+        return "the run had already ended"
+    if run.mode == "apply" and not run.claimed:
+        return "the run never recorded its plan"
+    if file.lineage != run.project.lineage:
+        return "it has another lineage than the slice that the run was served"
+    if file.serial < run.serial:
+        return "it is older than the slice that the run was served"
+    if txn.rows(Upload, Upload.run_id == run.id, Upload.status == "kept"):
+        return "an earlier write of the run was kept aside"
+    return None
+
+
+def keep_aside(txn: Txn, run: Run, stored: Stored, reason: str) -> Upload:
+    upload = stored.row(txn, run, "kept")
+    upload.reason = reason
+    project = run.project.name
+    conflicts.report(
+        txn,
+        "kept-write",
+        run.scope[0] if run.scope else "",
+        project=project,
+        subject=run.id,
+        sides=[run.party],
+        detail=f"A write of run {run.id} was kept aside: {reason}.",
+        commands=[f"polystate recover {run.id}{flag}  # in {project}'s repo" for flag in ("", " --discard")],
+    )
+    return upload

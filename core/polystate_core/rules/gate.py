@@ -1,0 +1,192 @@
+"""The one gate for every change of a state or its ownership.
+
+A command proposes its result. `consequences` names what that would cost, and `require` refuses whatever the
+caller has not consented to. The words are the same on the command line, in the API and in the console.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from polystate_core.addresses import Address, AddressSet
+from polystate_core.errors import Refused
+from polystate_core.rules import leftovers
+from polystate_core.state import objects
+from polystate_core.state.objects import Object
+from polystate_core.state.statefile import Entry, StateFile
+from polystate_core.wording import NOTHING_CHANGED
+
+_MOST_NAMED = 10
+
+
+class Kind(Enum):
+    DROP = auto()  # a live object leaves the state
+    DUPLICATE = auto()  # an object is held twice
+    DEPENDENTS = auto()  # a used share is taken away
+    ORPHAN = auto()  # a kept write can no longer be recovered
+
+
+@dataclass(frozen=True)
+class Consequence:
+    kind: Kind
+    verb: str
+    rest: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class KeptWrite:
+    run: str
+    project: str
+    resolve: str  # the command that gives it up
+    is_retired: bool  # its project
+    owners: Mapping[Address, str | None]  # who now owns each part of its run's scope
+
+
+@dataclass(frozen=True)
+class Situation:
+    """All that the gate looks at, before a change or after it."""
+
+    file: StateFile
+    forgotten: AddressSet = field(default_factory=AddressSet)
+    shares: Mapping[Address, Sequence[str]] = field(
+        default_factory=dict
+    )  # those that stand, with their users
+    kept: Sequence[KeptWrite] = ()
+
+
+@dataclass
+class Facts:
+    """What the command knows and the two situations do not show."""
+
+    # Of a plan that is still to be applied.
+    ended_shares: Collection[Address] = ()
+    imports: Mapping[Address, str] = field(default_factory=dict)  # each with the digest of its id
+    leaving: AddressSet = field(default_factory=AddressSet)  # what it forgets or destroys
+    # Of a write that has been applied.
+    destroyed: AddressSet = field(default_factory=AddressSet)
+    recovered: str = ""  # the run whose kept write this merges
+    may_move: bool = True  # or else the same id at another address is another object
+    # Objects that once stood side by side are distinct, whatever their ids. If those that come back stood
+    # beside all the rest, these are the entries that have changed since.
+    newer: AddressSet | None = None
+
+
+class NeedsConsent(Refused):
+    def __init__(self, found: Sequence[Consequence]) -> None:
+        self.kinds = {each.kind for each in found}
+        remedies = dict.fromkeys(each.remedy for each in found[:_MOST_NAMED])
+        super().__init__(
+            "\n".join(_sentences("This would {} {}.", found)), "\n".join([NOTHING_CHANGED, *remedies])
+        )
+
+
+def consent(*given: Kind, allow_dependents: bool = False, allow_duplicates: bool = False) -> set[Kind]:
+    flags = {Kind.DEPENDENTS: allow_dependents, Kind.DUPLICATE: allow_duplicates}
+    return {*given, *(kind for kind, is_set in flags.items() if is_set)}
+
+
+def require(found: Sequence[Consequence], consented: Collection[Kind]) -> list[str]:
+    """Refuses, or returns a note on each consequence."""
+    if refused := [each for each in found if each.kind not in consented]:
+        raise NeedsConsent(refused)
+    return _sentences("This {}s {}.", found)
+
+
+def _sentences(form: str, found: Sequence[Consequence]) -> list[str]:
+    more = [f"There are {len(found) - _MOST_NAMED} more."] if len(found) > _MOST_NAMED else []
+    return [*(form.format(each.verb, each.rest) for each in found[:_MOST_NAMED]), *more]
+
+
+def consequences(before: Situation, after: Situation, facts: Facts) -> list[Consequence]:
+    roots = {
+        root
+        for root in {*before.file.groups, *after.file.groups}
+        if before.file.groups.get(root) is not after.file.groups.get(root)
+    } | {address.root for address in {*before.forgotten} ^ {*after.forgotten}}
+    left, arrived, _ = objects.compare(_managed(before, sorted(roots)), _managed(after, sorted(roots)))
+    dropped, new = objects.unmatched(left, arrived) if facts.may_move else (left, arrived)
+    ended = [at for at in before.shares if at not in after.shares or at in facts.ended_shares]
+    return [
+        *_drops([each.address for each in dropped if not facts.destroyed.covers(each.address)]),
+        *_duplicates(after, new, facts),
+        *taking_away({address: before.shares[address] for address in ended}),
+        *_orphans(before, after, facts),
+    ]
+
+
+def _managed(situation: Situation, roots: Iterable[str]) -> list[Entry]:
+    """What is forgotten has left already, though it waits in the file for a sweep."""
+    entries = (entry for root in roots for entry in situation.file.groups.get(root, {}).values())
+    return [entry for entry in entries if not leftovers.is_forgotten(entry, situation.forgotten)]
+
+
+def _drops(dropped: list[Address]) -> Iterator[Consequence]:
+    if addresses := list(map(str, dict.fromkeys(dropped))):
+        more = f" and {len(addresses) - _MOST_NAMED} more" if len(addresses) > _MOST_NAMED else ""
+        yield Consequence(
+            Kind.DROP,
+            "drop",
+            f"from the state what may still be running: {', '.join(addresses[:_MOST_NAMED])}{more}",
+            "To add a file's objects and keep the rest, push it with -merge in place of -force.\n"
+            "To drop an object on purpose, use `polystate state rm` first.",
+        )
+
+
+def _duplicates(after: Situation, new: list[Object], facts: Facts) -> Iterator[Consequence]:
+    types = {at.steps[-1].type for at in (*facts.imports, *(each.address for each in new))}
+    entries = _managed(after, after.file.groups) if types else []
+    rivals = (
+        entry
+        for entry in entries
+        if entry.address.steps[-1].type in types
+        and (facts.newer is None or facts.newer.covers(entry.address))
+    )
+    arriving = set(new)
+    held = [e for e in objects.held_in(rivals) if e not in arriving and not facts.leaving.covers(e.address)]
+    by_identity = {each.identity: each.address for each in held}
+    by_id = {each.identity.id: each.address for each in held}
+    pairs = [(each.address, by_identity.get(each.identity)) for each in new]
+    pairs += [(at, by_id.setdefault(digest, at)) for at, digest in facts.imports.items()]
+    for address, other in pairs:
+        if other and other != address:
+            yield Consequence(
+                Kind.DUPLICATE,
+                "hold",
+                f"one object twice: at {address}, and at {other}",
+                "Keep it at one address: a `moved` block renames it, and `polystate release` hands it over.\n"
+                "If they are two objects with the same id, repeat with --allow-duplicates.",
+            )
+
+
+def taking_away(shares: Mapping[Address, Sequence[str]]) -> list[Consequence]:
+    return [
+        Consequence(
+            Kind.DEPENDENTS,
+            "take",
+            f"away {address}, which is used by {', '.join(users)}",
+            "Have them stop using it first, or repeat with --allow-dependents.",
+        )
+        for address, users in shares.items()
+        if users
+    ]
+
+
+def _orphans(before: Situation, after: Situation, facts: Facts) -> Iterator[Consequence]:
+    remaining = {each.run: each for each in after.kept}
+    for was in before.kept:
+        now = remaining.get(was.run)
+        if was.run != facts.recovered and (now is None or _is_orphaned(was, now)):
+            yield Consequence(
+                Kind.ORPHAN,
+                "give",
+                f"up the kept write of run {was.run}, which may be the only record of live objects",
+                f"First run, in {was.project}'s repo: polystate recover {was.run}\n"
+                f"If it is not needed, an admin runs: {was.resolve}",
+            )
+
+
+def _is_orphaned(was: KeptWrite, now: KeptWrite) -> bool:
+    """Its objects would have no owner to go to, or nobody would be left who may recover it."""
+    abandoned = any(owner and not now.owners.get(part) for part, owner in was.owners.items())
+    return abandoned or (now.is_retired and not was.is_retired and not any(now.owners.values()))

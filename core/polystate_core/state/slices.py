@@ -1,0 +1,135 @@
+"""Cutting a run's slice out of the shared file, and merging what it writes back in."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from polystate_core import jsontext
+from polystate_core.addresses import Address, AddressSet
+from polystate_core.shares import is_export
+from polystate_core.state import patches, statefile
+from polystate_core.state.statefile import Entry, StateFile
+
+
+class Private(Struct):
+    """What a project keeps outside the shared file, because two repos may use one name for it."""
+
+    outputs: dict[str, bytes] = {}
+    data: list[bytes] = []
+    header: dict[str, bytes] = {}  # check results, and any other top-level field
+
+    @property
+    def root_outputs(self) -> dict[str, bytes]:
+        return {name: raw for name, raw in self.outputs.items() if not is_export(name)}
+
+    def differs(self, other: "Private") -> bool:
+        return bool(
+            patches.changes(self.outputs, other.outputs)
+            or len(self.data) != len(other.data)
+            or not all(map(jsontext.same, self.data, other.data))
+            or self._checks() != other._checks()
+        )
+
+    def _checks(self) -> list[bytes]:
+        # Terraform writes check results, and the objects in them, in no fixed order.
+        checks = jsontext.decode(self.header.get("check_results", b"null"))
+        found = []
+        for check in checks if isinstance(checks, list) else []:
+            objects = check.pop("objects", None) if isinstance(check, dict) else None
+            for each in objects if isinstance(objects, list) and objects else [None]:
+                found.append(msgspec.json.encode([check, each], order="deterministic"))
+        return sorted(found)
+
+
+def served(state: StateFile, scope: AddressSet) -> dict[str, Entry]:
+    """A husk is never served: one that names a lost provider would block every apply."""
+    return {key: entry for key, entry in state.within(scope).items() if not entry.is_husk}
+
+
+def cut(
+    state: StateFile,
+    scope: AddressSet,
+    private: Private,
+    *,
+    exports: Collection[str],
+    lineage: str,
+    serial: int,
+) -> bytes:
+    """The tfstate that a run sees. `exports` names the generated outputs that it will declare."""
+    entries = [entry.raw for entry in served(state, scope).values()]
+    data = [raw for raw in private.data if not scope.covers(Entry.parse(raw).address)]
+    outputs = {name: raw for name, raw in private.outputs.items() if not is_export(name) or name in exports}
+    return b"".join(statefile.pieces(lineage, serial, private.header, outputs, data + entries))
+
+
+@dataclass(frozen=True)
+class Write:
+    """An uploaded slice, sorted by where each piece belongs."""
+
+    entries: dict[str, Entry]
+    private: Private
+    strays: list[Address]  # live objects outside the scope
+
+
+def sort_upload(upload: StateFile, scope: AddressSet, previous: Private, exports: Collection[str]) -> Write:
+    inside = served(upload, scope)
+    outside = [e for key, e in sorted(upload.entries().items()) if key not in inside and not e.is_husk]
+    unseen = {name: raw for name, raw in previous.outputs.items() if is_export(name) and name not in exports}
+    private = Private(
+        outputs={**upload.outputs, **unseen},
+        data=[entry.raw for entry in outside if not entry.is_live],
+        header=dict(upload.header),
+    )
+    return Write(inside, private, [entry.address for entry in outside if entry.is_live])
+
+
+def merge(
+    state: StateFile, scope: AddressSet, entries: Mapping[str, Entry]
+) -> dict[str, patches.BeforeAfter]:
+    """The changes that make `entries` the whole of `scope`. Husks are left to the sweep."""
+    before = {key: e for key, e in state.within(scope).items() if not e.is_husk or key in entries}
+    return patches.entry_changes(before, entries)
+
+
+Side = Literal["kept", "current"]
+
+
+@dataclass(frozen=True)
+class Recovery:
+    entries: dict[str, Entry]
+    undecided: list[Address]  # changed on both sides, with no choice made
+
+
+def recover(
+    base: Mapping[str, Entry],
+    kept: Mapping[str, Entry],
+    current: Mapping[str, Entry],
+    choices: Mapping[Address, Side],
+) -> Recovery:
+    """Three-way merge, object by object. The narrowest choice that contains an address decides it."""
+    merged, undecided = {}, []
+    for key, any_side in {**base, **current, **kept}.items():
+        was, theirs, ours = (side[key].objects() if key in side else {} for side in (base, kept, current))
+        objects = {}
+        for identity in {**ours, **theirs}:
+            old, new, now = was.get(identity), theirs.get(identity), ours.get(identity)
+            side: Side | None = "current"
+            if not jsontext.same(new, old) and not jsontext.same(new, now):
+                side = "kept"
+                # A data source is read again by the next plan, so neither side is worth a question.
+                if not jsontext.same(now, old) and any_side.address.kind == "managed":
+                    address = any_side.address.with_key(identity.key)
+                    wider = reversed(list(address.enclosing()))
+                    side = next((choices[each] for each in wider if each in choices), None)
+                    if side is None:
+                        undecided.append(address)
+            if chosen := new if side == "kept" else now:
+                objects[identity] = chosen
+        if objects and objects == ours:
+            merged[key] = current[key]
+        elif objects:
+            merged[key] = kept[key] if objects == theirs else any_side.with_objects(objects.values())
+    return Recovery(merged, undecided)
