@@ -15,35 +15,111 @@ from polystate_core.errors import Locked, PolystateError, Refused, StalePlan
 
 if TYPE_CHECKING:
     from polystate.coordinator import Coordinator
-    from polystate.options import Options
+    from polystate.filters import AuditFilters, HistoryFilters, JobFilters, RunFilters
+    from polystate.manifest import Manifest
+    from polystate.options import Keywords, Options
     from polystate.project import Project
     from polystate.results import Applied, Plan, TerraformFailed
+    from polystate_core.addresses import Address, Step
+    from polystate_core.findings import Finding, Report
+    from polystate_core.listings import (
+        Assignment,
+        ConflictRow,
+        EventRow,
+        Forgetting,
+        Identity,
+        IssuedToken,
+        JobRow,
+        LeftoverRow,
+        NewState,
+        NewToken,
+        OwnerRow,
+        Party,
+        ProjectRow,
+        Restore,
+        Retirement,
+        RunRow,
+        StateRow,
+        Sweep,
+        TokenRow,
+        VersionRow,
+    )
+    from polystate_core.logins import BindingRow, NewBinding
+    from polystate_core.plans.parsed import Change
+    from polystate_core.webhooks import IssuedWebhook, NewWebhook, WebhookRow
+    from polystate_core.wire import Changes
 
 __all__ = [
+    "Address",
     "Applied",
+    "Assignment",
+    "AuditFilters",
+    "BindingRow",
+    "Change",
+    "Changes",
+    "ConflictRow",
     "Coordinator",
+    "EventRow",
+    "Finding",
+    "Forgetting",
+    "HistoryFilters",
+    "Identity",
+    "IssuedToken",
+    "IssuedWebhook",
+    "JobFilters",
+    "JobRow",
+    "Keywords",
+    "LeftoverRow",
     "Locked",
+    "Manifest",
+    "NewBinding",
+    "NewState",
+    "NewToken",
+    "NewWebhook",
     "Options",
+    "OwnerRow",
+    "Party",
     "Plan",
     "PolystateError",
     "Project",
+    "ProjectRow",
     "Refused",
+    "Report",
+    "Restore",
+    "Retirement",
+    "RunFilters",
+    "RunRow",
     "StalePlan",
+    "StateRow",
+    "Step",
+    "Sweep",
     "TerraformFailed",
+    "TokenRow",
+    "VersionRow",
+    "WebhookRow",
 ]
 
-# Imported on first use, so that a listing command loads none of what a run needs.
-_HOMES = {
-    "Applied": "results",
-    "Coordinator": "coordinator",
-    "Options": "options",
-    "Plan": "results",
-    "Project": "project",
-    "TerraformFailed": "results",
-}
+# Imported on first use, so that a listing command loads none of what a run needs. The cheapest come first.
+_HOMES = (
+    "polystate_core.addresses",
+    "polystate_core.findings",
+    "polystate_core.listings",
+    "polystate_core.logins",
+    "polystate_core.plans.parsed",
+    "polystate_core.webhooks",
+    "polystate_core.wire",
+    "polystate.filters",
+    "polystate.manifest",
+    "polystate.options",
+    "polystate.results",
+    "polystate.coordinator",
+    "polystate.project",
+)
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for home in _HOMES if name in __all__ else ():
+        found = getattr(import_module(home), name, None)
+        if getattr(found, "__module__", None) == home:
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

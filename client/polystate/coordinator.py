@@ -5,19 +5,20 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypeVar, Unpack, overload
 
 import msgspec
 
 from polystate._http import ci_identity
 from polystate._http.transport import Exchange, Transport
+from polystate.filters import AuditFilters, HistoryFilters, JobFilters, RunFilters
 from polystate_core import listings as rows
 from polystate_core.errors import Invalid, Refused, Unauthenticated
 from polystate_core.findings import Report
 from polystate_core.logins import BindingRow, LoggedIn, Login, NewBinding
 from polystate_core.protocol import lowered
 from polystate_core.webhooks import IssuedWebhook, NewWebhook, WebhookRow
-from polystate_core.wire import Changes, checked_name
+from polystate_core.wire import Changes, RunRequest, checked_name
 
 DEFAULT_URL = "http://127.0.0.1:8470"
 
@@ -130,7 +131,7 @@ class Coordinator:
         try:
             content = self._transport.send(exchange) if body is None else self._send(exchange, body)
         except Refused as refusal:
-            if self._barred and "role" in refusal.remedy:
+            if self._barred and not _is_open_to_plan_role(method, path, body):
                 raise Refused(
                     refusal.message, f"{refusal.remedy}\nThis CI job may only plan: {self._barred}."
                 ) from None
@@ -183,20 +184,20 @@ class Coordinator:
             self._pages(f"{state_path(state)}/conflicts", rows.ConflictRow, "id", None, {"status": status})
         )
 
-    def runs(self, state: str, *, limit: int | None = 100, **filters: object) -> Iterator[rows.RunRow]:
-        """Filters: `project`, `active`, `before`."""
+    def runs(
+        self, state: str, *, limit: int | None = 100, **filters: Unpack[RunFilters]
+    ) -> Iterator[rows.RunRow]:
         return self._pages(f"{state_path(state)}/runs", rows.RunRow, "number", limit, filters)
 
-    def history(self, state: str, *, limit: int | None = 100, **filters: object) -> Iterator[rows.VersionRow]:
-        """Filters: `project`, `before`."""
+    def history(
+        self, state: str, *, limit: int | None = 100, **filters: Unpack[HistoryFilters]
+    ) -> Iterator[rows.VersionRow]:
         return self._pages(f"{state_path(state)}/history", rows.VersionRow, "version", limit, filters)
 
-    def audit(self, *, limit: int | None = 100, **filters: object) -> Iterator[rows.EventRow]:
-        """Filters: `state`, `project`, `address`, `actor`, `kind`, `since`, `until`, `before`."""
+    def audit(self, *, limit: int | None = 100, **filters: Unpack[AuditFilters]) -> Iterator[rows.EventRow]:
         return self._pages("/v1/audit", rows.EventRow, "id", limit, filters)
 
-    def jobs(self, *, limit: int | None = 100, **filters: object) -> Iterator[rows.JobRow]:
-        """Filters: `failing`, `before`."""
+    def jobs(self, *, limit: int | None = 100, **filters: Unpack[JobFilters]) -> Iterator[rows.JobRow]:
         return self._pages("/v1/jobs", rows.JobRow, "id", limit, filters)
 
     def job(self, job_id: int) -> rows.JobRow:
@@ -283,6 +284,12 @@ class Coordinator:
 
     def remove_webhook(self, webhook_id: int) -> WebhookRow:
         return self.call("DELETE", f"/v1/webhooks/{webhook_id}", reply=WebhookRow)
+
+
+def _is_open_to_plan_role(method: str, path: str, body: object) -> bool:
+    if isinstance(body, RunRequest):
+        return body.mode in ("read", "plan")
+    return path.startswith("/v1/runs/") or (method == "GET" and path.endswith("/owners"))
 
 
 def run_id(text: str) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 import msgspec
 
@@ -38,6 +38,9 @@ from polystate_core.wire import (
     checked_name,
 )
 
+if TYPE_CHECKING:
+    from polystate.results import PlanWithChanges
+
 
 class Project:
     """Each call is one run. Use one `Project` from one thread at a time."""
@@ -58,6 +61,26 @@ class Project:
         described = manifest.load(Path(folder))
         coordinator = Coordinator.from_env(described.state, described.project, url=url, token=token)
         return cls(Path(folder).absolute(), described, coordinator, echo=echo)
+
+    @overload
+    def plan(
+        self,
+        options: Options | None = None,
+        *,
+        out: StrPath | None = None,
+        changes: Literal[True] = True,
+        **keywords: Unpack[Keywords],
+    ) -> "PlanWithChanges": ...
+
+    @overload
+    def plan(
+        self,
+        options: Options | None = None,
+        *,
+        out: StrPath | None = None,
+        changes: bool,
+        **keywords: Unpack[Keywords],
+    ) -> Plan: ...
 
     def plan(
         self,

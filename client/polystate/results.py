@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from polystate_core.errors import PolystateError
 from polystate_core.plans.parsed import Change
@@ -31,6 +32,15 @@ class Plan:
     def save(self, path: str | Path) -> None:
         Path(path).touch(mode=0o600)
         Path(path).write_bytes(self.content)
+
+
+if TYPE_CHECKING:
+
+    @dataclass(frozen=True)
+    class PlanWithChanges(Plan):
+        """Tells a type checker that `changes` is a list unless `changes=False` was given."""
+
+        changes: list[Change]
 
 
 @dataclass(frozen=True)

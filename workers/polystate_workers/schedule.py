@@ -7,8 +7,8 @@ from sqlalchemy.orm import Session
 
 from polystate_coordinator.records import Job, Run, Schedule, State, now
 from polystate_coordinator.services.base import jobs as recorded
-from polystate_coordinator.services.ownership import leases
 from polystate_coordinator.stack import Stack
+from polystate_core.rules.runs import ACTIVE
 from polystate_workers import jobs
 
 TICK_SECONDS = 1.0
@@ -54,7 +54,7 @@ def _subjects(db: Session, name: str) -> list[str]:
         return [""]
     query = select(State.name).order_by(State.id)
     if name == "leases":
-        has_runs = State.id.in_(select(Run.state_id).where(Run.status.in_(leases.ACTIVE)))
+        has_runs = State.id.in_(select(Run.state_id).where(Run.status.in_(ACTIVE)))
         query = query.where(or_(has_runs, State.lock_held, State.flushed != State.version))
     return list(db.scalars(query))
 

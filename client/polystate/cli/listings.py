@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -167,7 +167,7 @@ def _one_more(limit: int) -> int | None:
 @limit_option
 @before_option
 @json_option
-def runs(state: str, limit: int, as_json: bool, **filters: object) -> None:
+def runs(state: str, limit: int, as_json: bool, **filters: Any) -> None:
     """List runs, newest first."""
     columns: Columns[RunRow] = {
         "number": lambda row: row.number,
@@ -198,7 +198,7 @@ def _changes(row: VersionRow) -> list[str]:
 @limit_option
 @before_option
 @json_option
-def history(state: str, limit: int, as_json: bool, **filters: object) -> None:
+def history(state: str, limit: int, as_json: bool, **filters: Any) -> None:
     """List a state's versions, newest first, with what each added (+), changed (~) and removed (-)."""
     columns: Columns[VersionRow] = {
         "version": lambda row: row.version,
@@ -228,7 +228,7 @@ def history(state: str, limit: int, as_json: bool, **filters: object) -> None:
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
 def audit(
-    state: str | None, all_states: bool, limit: int, as_json: bool, as_csv: bool, **filters: object
+    state: str | None, all_states: bool, limit: int, as_json: bool, as_csv: bool, **filters: Any
 ) -> None:
     """Search the audit trail, newest first."""
     if as_json and as_csv:

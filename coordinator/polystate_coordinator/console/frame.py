@@ -14,6 +14,7 @@ from polystate_coordinator.services.ownership import conflicts
 from polystate_coordinator.web import current_stack
 from polystate_core.errors import Invalid, NotFound
 from polystate_core.listings import ConflictFilter, JobFilter, Page, StateRow
+from polystate_core.rules.conflicts import KINDS
 
 PAGE_SIZE = 50
 _MOST_COUNTED = 100
@@ -46,6 +47,7 @@ def render(template: str, state: str | None = None, **context: Any) -> str:
         state=current,
         failing_jobs=_badge(failing),
         with_query=with_query,
+        conflict_kinds=KINDS,
         **context,
     )
 

@@ -6,6 +6,9 @@ from typing import Annotated, Any, ClassVar
 from sqlalchemy import JSON, BigInteger, DateTime, Dialect, ForeignKey, Integer, MetaData, Text, TypeDecorator
 from sqlalchemy.orm import DeclarativeBase, mapped_column
 
+from polystate_core.listings import ConflictKind
+from polystate_core.wire import Mode, RunStatus
+
 
 def now() -> datetime:
     return datetime.now(UTC)
@@ -45,6 +48,9 @@ class Base(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
         int: _WHOLE,
         str: Text,
+        ConflictKind: Text,
+        Mode: Text,
+        RunStatus: Text,
         datetime: Instant,
         list[str]: JSON(none_as_null=True),
         dict[str, str]: JSON(none_as_null=True),

@@ -6,6 +6,7 @@ from sqlalchemy import ColumnElement, Index, Text, UniqueConstraint, cast
 from sqlalchemy.orm import Mapped, mapped_column
 
 from polystate_coordinator.records.base import Base, Created, Id, StateId
+from polystate_core.listings import ConflictKind
 
 
 class Version(Base):
@@ -46,7 +47,7 @@ class Conflict(Base):
 
     id: Mapped[Id]
     state_id: Mapped[StateId]
-    kind: Mapped[str]
+    kind: Mapped[ConflictKind]
     address: Mapped[str]
     project: Mapped[str | None]  # who asked, or whose applies it blocks
     subject: Mapped[str] = mapped_column(default="")  # what else makes a repeat the same conflict

@@ -61,7 +61,9 @@ class Project(Base):
     uses: Mapped[list[str]] = mapped_column(default=list)
     shares_applied: Mapped[dict[str, str]] = mapped_column(default=dict)
     outputs_stale: Mapped[bool] = mapped_column(default=False)
-    warning: Mapped[str] = mapped_column(default="")
+    lost_run: Mapped[str] = mapped_column(
+        "warning", default=""
+    )  # stopped unfinished: its next runs are warned
     retired: Mapped[bool] = mapped_column(default=False)
     # The sources of its `moved` and `removed` blocks that had nothing left to do when it last met them.
     spent: Mapped[list[str]] = mapped_column(default=list)

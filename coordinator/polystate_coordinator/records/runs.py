@@ -10,7 +10,7 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from polystate_coordinator.records.base import Base, Created, Id, ProjectId, StateId
 from polystate_coordinator.records.ownership import Project
 from polystate_core.listings import Party
-from polystate_core.wire import RunRequest
+from polystate_core.wire import Mode, RunRequest, RunStatus
 
 
 class Run(Base):
@@ -27,7 +27,7 @@ class Run(Base):
     token_id: Mapped[str | None] = mapped_column(index=True)
     may_adopt: Mapped[bool]
 
-    mode: Mapped[str]
+    mode: Mapped[Mode]
     writes: Mapped[bool]
     command: Mapped[str]
     repo: Mapped[str]
@@ -39,7 +39,7 @@ class Run(Base):
         "grant", deferred=True
     )  # kept while it runs, for a repeated request
 
-    status: Mapped[str]
+    status: Mapped[RunStatus]
     waiting_for: Mapped[list[str]] = mapped_column(default=list)
     superseded: Mapped[bool] = mapped_column(default=False)
     claimed: Mapped[bool] = mapped_column(default=False)  # it has taken the claims on its scope

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from polystate_core.errors import Refused
+from polystate_core.merging import three_way
 from polystate_core.rules import gate
 from polystate_core.rules.gate import Facts, Kind, Situation
-from polystate_core.state import objects, patches, slices
+from polystate_core.state import objects, patches
 from polystate_core.state.patches import Patch
 from polystate_core.state.statefile import SERIAL_STEP, StateFile
 from polystate_core.wording import NOTHING_CHANGED
@@ -29,7 +30,7 @@ def merged(served: StateFile, file: StateFile) -> StateFile:
     known = set(objects.held_in(current.values()))
     repeated = {each.address for each in objects.held_in(given.values()) if each in known}
     new = objects.relocated(given, lambda address: None if address in repeated else address)
-    result = slices.recover({}, new, current, {})
+    result = three_way.merge({}, new, current, {})
     if result.undecided:
         raise Refused(
             "\n  ".join(

@@ -1,14 +1,30 @@
-"""Taking a project's part back to an earlier version, so that each object is still held once."""
+"""Restoring: taking a project's part back to an earlier version, or undoing a sweep."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import msgspec
 
 from polystate_core import jsontext
 from polystate_core.addresses import Address, AddressSet
+from polystate_core.errors import WrongMoment
 from polystate_core.rules import moves
 from polystate_core.rules.moves import Moves
+from polystate_core.rules.ownership import Owner
 from polystate_core.state import objects, patches
+from polystate_core.state.patches import Patch
+from polystate_core.state.slices import Private
 from polystate_core.state.statefile import Entry, StateFile
+from polystate_core.wording import NOTHING_CHANGED
+
+
+class Later(NamedTuple):
+    """A later version that concerns the project."""
+
+    patch: Patch
+    is_own: bool
+    is_outside: bool
 
 
 @dataclass(frozen=True)
@@ -20,6 +36,21 @@ class Since:
     bypassed: Collection[str]  # those that a writer which bypassed polystate wrote
     moves: Sequence[Moves]  # of every version, oldest first
     altered: AddressSet  # by any version
+    private: Private | None  # what it then kept outside the shared file, if that has changed
+
+    @classmethod
+    def of(
+        cls, project: str, newest_first: Iterable[Later], moves: Sequence[Moves], altered: AddressSet
+    ) -> Self:
+        earlier: dict[str, bytes | None] = {}
+        written, bypassed, packed = set[str](), set[str](), None
+        for patch, is_own, is_outside in newest_first:
+            earlier |= {key: before for key, (before, _) in patch.entries.items()}
+            written.update(patch.entries if is_own else ())
+            bypassed.update(patch.entries if is_outside else ())
+            packed = patch.private_before.get(project) or packed
+        private = msgspec.msgpack.decode(packed, type=Private) if packed else None
+        return cls(earlier, written, bypassed, moves, altered, private)
 
 
 def rewind(
@@ -84,3 +115,24 @@ def _whereabouts(
         if to and each not in staying:
             found[each.address] = to
     return found
+
+
+def unprune(now: StateFile, pruned: Patch, owners: Mapping[Address, Owner]) -> Patch:
+    """What brings back all that a sweep pruned. It goes into no claim, and replaces nothing."""
+    patch, claimed = Patch(), AddressSet(owners)
+    for key, (before, _) in pruned.entries.items():
+        address = patches.address_of(key)
+        if present := now.groups.get(address.root, {}).get(key):
+            if not jsontext.same(present.raw, before):
+                raise WrongMoment(
+                    f"{address} has been written since that sweep, and undoing it would replace that.",
+                    NOTHING_CHANGED,
+                )
+        elif (claim := claimed.covering(address)) and before and not Entry.parse(before).is_husk:
+            raise WrongMoment(
+                f"Since that sweep {owners[claim]} has claimed {claim}, and it would get what comes back.",
+                f"{NOTHING_CHANGED}\nHave it release the address. Then undo the sweep, and assign what is there.",
+            )
+        else:
+            patch.entries[key] = None, before
+    return patch

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from typing import Any
 
 import click
 from msgspec.structs import replace
@@ -199,7 +200,7 @@ def _confirm() -> None:
 @options.limit_option
 @options.before_option
 @json_option
-def jobs(limit: int, as_json: bool, **filters: object) -> None:
+def jobs(limit: int, as_json: bool, **filters: Any) -> None:
     """List background jobs, newest first."""
     columns: Columns[JobRow] = {
         "id": lambda row: row.id,

@@ -20,6 +20,7 @@ from polystate_coordinator.services.ownership import leases, projects
 from polystate_coordinator.stack import Stack
 from polystate_core.errors import Invalid, NotFound, TooMany, Unauthenticated
 from polystate_core.listings import IssuedToken, NewToken, TokenRow
+from polystate_core.rules import runs as run_rules
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,7 @@ def end_revoked_runs(stack: Stack, actor: str) -> None:
     """If a crash comes first, the next look at the leases does it."""
     with stack.database.read() as db:
         busy = db.scalars(
-            select(Run.state_id).where(Run.status.in_(leases.ACTIVE), Run.superseded).distinct()
+            select(Run.state_id).where(Run.status.in_(run_rules.ACTIVE), Run.superseded).distinct()
         ).all()
     for state_id in busy:
         with changing(stack, state_id, actor) as txn:

@@ -10,8 +10,8 @@ from sqlalchemy import ColumnElement, Select, case, func, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from polystate_coordinator.records import Conflict, Event, Job, Run, Sighting, State, Upload
-from polystate_coordinator.services.ownership import leases
 from polystate_coordinator.stack import Stack
+from polystate_core.rules import runs as run_rules
 
 _Query = Select[*tuple[Any, ...]]
 
@@ -44,7 +44,7 @@ class _Records(Collector):
         ended = select(Event.state, func.substr(Event.kind, 5), func.count()).group_by(
             Event.state, Event.kind
         )
-        endings = [f"run.{each}" for each in ("done", "failed", "refused", "cancelled", *leases.LOST)]
+        endings = [f"run.{each}" for each in run_rules.ENDED]
         yield self._family(
             CounterMetricFamily("polystate_runs", "Runs that have ended.", labels=["state", "status"]),
             ended.where(Event.kind.in_(endings)),
@@ -53,7 +53,7 @@ class _Records(Collector):
             GaugeMetricFamily(
                 "polystate_active_runs", "Running and waiting runs.", labels=["state", "status"]
             ),
-            _counts(Run, Run.status, Run.status.in_(leases.ACTIVE)),
+            _counts(Run, Run.status, Run.status.in_(run_rules.ACTIVE)),
         )
         yield self._family(
             GaugeMetricFamily("polystate_open_conflicts", "Open conflicts.", labels=["state", "kind"]),

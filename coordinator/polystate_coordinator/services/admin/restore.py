@@ -2,7 +2,6 @@
 
 from datetime import datetime
 
-import msgspec
 from sqlalchemy import select
 
 from polystate_coordinator.records import Conflict, Event, Project, Version
@@ -11,20 +10,17 @@ from polystate_coordinator.services.base.transactions import Txn
 from polystate_coordinator.services.history import shared_file, versions
 from polystate_coordinator.services.ownership import claims, conflicts, gate, leases, outputs, projects
 from polystate_coordinator.stack import Stack
-from polystate_core import jsontext
 from polystate_core.addresses import AddressSet
-from polystate_core.errors import Invalid, NotFound, StalePlan, WrongMoment
+from polystate_core.errors import Invalid, NotFound, StalePlan
 from polystate_core.listings import Restore
 from polystate_core.merging import rewinding
-from polystate_core.merging.rewinding import Since
+from polystate_core.merging.rewinding import Later, Since
 from polystate_core.rules import gate as gate_rules
 from polystate_core.rules import ownership
+from polystate_core.rules.conflicts import Cause
 from polystate_core.rules.gate import Kind
-from polystate_core.rules.moves import Moves
 from polystate_core.state import patches
 from polystate_core.state.patches import Patch, Summary
-from polystate_core.state.slices import Private
-from polystate_core.state.statefile import Entry
 from polystate_core.wire import Changes
 from polystate_core.wording import NOTHING_CHANGED
 
@@ -57,11 +53,6 @@ def _version(txn: Txn, number: int | None) -> Version:
     raise NotFound(f"State {txn.state.name} has no version {number}.", "`polystate history` lists them.")
 
 
-def _now(txn: Txn, key: str) -> bytes | None:
-    entry = txn.tfstate.groups.get(patches.address_of(key).root, {}).get(key)
-    return entry.raw if entry else None
-
-
 def _forgotten_at(txn: Txn, sweep: Version) -> datetime:
     """From then on, what the sweep pruned may have been imported somewhere else."""
     given_up = select(Event.root, Event.at).where(
@@ -78,22 +69,7 @@ def _undo(txn: Txn, sweep: Version, notes: list[str]) -> Summary:
             "To take back a project's write, give --project and --version.",
         )
     [(_, pruned)] = ledger.patches_of(txn.stack, [sweep])
-    patch, owners = Patch(), claims.owners(txn)
-    claimed = AddressSet(owners)
-    for key, (before, _) in pruned.entries.items():
-        if (present := _now(txn, key)) is None:
-            claim = claimed.covering(patches.address_of(key))
-            if claim and before and not Entry.parse(before).is_husk:
-                raise WrongMoment(
-                    f"Since that sweep {owners[claim]} has claimed {claim}, and it would get what comes back.",
-                    f"{NOTHING_CHANGED}\nHave it release the address. Then undo the sweep, and assign what is there.",
-                )
-            patch.entries[key] = None, before
-        elif not jsontext.same(present, before):
-            raise WrongMoment(
-                f"{patches.address_of(key)} has been written since that sweep, and undoing it would replace that.",
-                NOTHING_CHANGED,
-            )
+    patch = rewinding.unprune(txn.tfstate, pruned, claims.owners(txn))
     if not patch.entries:
         notes.append("All that the sweep pruned is back already.")
         return Summary()
@@ -111,9 +87,12 @@ def _rewind(txn: Txn, project: Project, asked: Restore, altered: AddressSet, not
         raise StalePlan(
             f"{project.name}'s part has changed since the preview.", f"{NOTHING_CHANGED}\nTry again."
         )
-    since, private = _since(
-        txn, project, later, ledger.moves_since(txn.db, txn.state.id, target.number), altered
+    changes = (
+        Later(patch, is_own=version.project == project.name, is_outside=version.kind == "outside")
+        for version, patch in ledger.patches_of(txn.stack, reversed(later))
     )
+    since = Since.of(project.name, changes, ledger.moves_since(txn.db, txn.state.id, target.number), altered)
+    private = since.private or project.private
     mine, claimed = claims.of(txn, project), AddressSet(claims.owners(txn))
     entries, staying = rewinding.rewind(
         project.name, txn.tfstate, since, mine, claimed, trust_ids=not asked.allow_duplicates
@@ -132,25 +111,8 @@ def _rewind(txn: Txn, project: Project, asked: Restore, altered: AddressSet, not
     patch, summary = Patch(entries), Summary()
     if outputs.replace(txn, project, private, patch) or patch.entries:
         summary = versions.record(txn, "restore", patch, project=project)
-    undone = (
-        Conflict.kind == "outside-write",
-        Conflict.project == project.name,
-        Conflict.version > target.number,
+    undone = conflicts.closable(
+        txn, Cause.RESTORED, Conflict.project == project.name, Conflict.version > target.number
     )
-    conflicts.close(txn, conflicts.open_ones(txn, *undone), f"Restored to version {target.number}.")
+    conflicts.close(txn, undone, f"Restored to version {target.number}.")
     return summary
-
-
-def _since(
-    txn: Txn, project: Project, later: list[Version], moves: list[Moves], altered: AddressSet
-) -> tuple[Since, Private]:
-    """What the `later` versions replaced, in the shared file and outside it."""
-    earlier: dict[str, bytes | None] = {}
-    written, bypassed, private = set[str](), set[str](), project.private
-    for version, patch in ledger.patches_of(txn.stack, reversed(later)):
-        earlier |= {key: before for key, (before, _) in patch.entries.items()}
-        written.update(patch.entries if version.project == project.name else ())
-        bypassed.update(patch.entries if version.kind == "outside" else ())
-        if packed := patch.private_before.get(project.name):
-            private = msgspec.msgpack.decode(packed, type=Private)
-    return Since(earlier, written, bypassed, moves, altered), private

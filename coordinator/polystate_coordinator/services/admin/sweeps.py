@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from polystate_coordinator.records import Conflict, Forgotten, Project, Reliance, Sighting
+from polystate_coordinator.records import Forgotten, Project, Reliance, Sighting
 from polystate_coordinator.services.base.transactions import Txn, changing, reading
 from polystate_coordinator.services.history import shared_file, versions
 from polystate_coordinator.services.ownership import claims, conflicts, gate, leases
@@ -11,6 +11,7 @@ from polystate_coordinator.stack import Stack
 from polystate_core.addresses import AddressSet, parse
 from polystate_core.listings import LeftoverRow, Sweep
 from polystate_core.rules import leftovers as rules
+from polystate_core.rules.conflicts import Cause
 from polystate_core.rules.leftovers import Kind, Leftover
 from polystate_core.state.patches import Patch
 from polystate_core.wording import shell_word
@@ -122,7 +123,7 @@ def _close_unowned(txn: Txn, survey: _Survey) -> None:
     ownerless = AddressSet(
         each.address for each, _ in survey.found if each.kind in (Kind.UNOWNED, Kind.FORGOTTEN)
     )
-    open_ones = conflicts.open_ones(txn, Conflict.kind == "unowned")
+    open_ones = conflicts.closable(txn, Cause.NOTHING_UNOWNED)
     settled = [each for each in open_ones if not ownerless.overlapping(parse(each.address))]
     conflicts.close(txn, settled, "No unowned object is left there.")
 

@@ -27,13 +27,12 @@ from polystate_core.errors import Invalid, NotFound, Refused
 from polystate_core.listings import Assignment, Forgetting, Party, Retirement
 from polystate_core.rules import gate as gate_rules
 from polystate_core.rules import leftovers, ownership
+from polystate_core.rules.conflicts import Cause
 from polystate_core.rules.gate import Kind
 from polystate_core.state.patches import Patch
 from polystate_core.state.slices import Private
 from polystate_core.wire import Changes, Registration, Release
 from polystate_core.wording import NOTHING_CHANGED, shell_word
-
-_ASKING = ("overlap", "trespass", "unowned")
 
 
 def register(stack: Stack, state_id: int, caller: Caller, name: str, asked: Registration) -> Changes:
@@ -61,7 +60,7 @@ def register(stack: Stack, state_id: int, caller: Caller, name: str, asked: Regi
             notes += tombstones.lift(txn, name, is_declared)
             notes += shares.grant(txn, project, checkout, computed.scope, explicit=True)
             notes += claims.lapse(txn, project, computed.wanted, reserved_too=True)
-        conflicts.close_withdrawn(txn, asker, ["overlap", "unowned"])
+        conflicts.close_passed(txn, asker, Cause.REQUEST_PASSED)
         txn.audit("project.registered", project=name)
         return Changes(
             (notes or [f"Project {name} is registered as it stands."]) + shares.undeclared(checkout)
@@ -173,7 +172,7 @@ def _give_up(txn: Txn, parts: list[Address], *, forget: bool) -> list[str]:
         txn.audit("claim.forgotten" if forget else "claim.released", project=loser, address=part)
     if forget:
         notes += leftovers.spared(txn.tfstate, addresses, txn.state.name)
-        unowned = conflicts.open_ones(txn, Conflict.kind == "unowned")
+        unowned = conflicts.closable(txn, Cause.NOTHING_UNOWNED)
         conflicts.close(
             txn, [each for each in unowned if addresses.covers(parse(each.address))], "It was forgotten."
         )
@@ -257,9 +256,7 @@ def retire(stack: Stack, state_id: int, actor: str, name: str, asked: Retirement
                 versions.record(txn, "retire", patch, project=project)
             project.retired, project.declared, project.uses, project.shares_applied = True, None, [], {}
         _end_access(txn, project)
-        asking = conflicts.open_ones(
-            txn, Conflict.project == name, Conflict.kind.in_((*_ASKING, "outside-write"))
-        )
+        asking = conflicts.closable(txn, Cause.PROJECT_RETIRED, Conflict.project == name)
         conflicts.close(txn, asking, f"{name} was retired.")
         txn.audit("project.retired", project=name)
         return Changes([*notes, f"Project {name} is retired, and its tokens and CI logins no longer work."])

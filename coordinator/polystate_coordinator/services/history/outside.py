@@ -4,10 +4,9 @@ from polystate_coordinator.services.base import ledger
 from polystate_coordinator.services.base.transactions import Txn
 from polystate_coordinator.services.history import versions
 from polystate_coordinator.services.ownership import claims, conflicts
-from polystate_core import jsontext
 from polystate_core.addresses import AddressSet
-from polystate_core.state import patches
-from polystate_core.state.patches import Patch
+from polystate_core.merging import outside
+from polystate_core.merging.outside import Unwritten
 from polystate_core.state.statefile import SERIAL_STEP, StateFile
 
 ACTOR = "outside writer"
@@ -16,9 +15,9 @@ ACTOR = "outside writer"
 def absorb(txn: Txn, found: StateFile, etag: str) -> None:
     """The file always wins, and what it replaced stays in the history to be restored."""
     state = txn.state
-    patch = patches.between(txn.tfstate, found)
-    reached = min(max(0, (found.serial - state.file_serial) // SERIAL_STEP), state.version - state.flushed)
-    _leave_out_lag(txn, patch, state.flushed + reached)
+    reached = outside.versions_reached(found.serial, state.file_serial, state.version - state.flushed)
+    later = ledger.patches_of(txn.stack, ledger.since(txn.db, state.id, state.flushed + reached))
+    patch = outside.changes(txn.tfstate, found, (Unwritten(each, v.kind == "outside") for v, each in later))
     state.etag, state.file_serial = etag, max(state.file_serial, found.serial - reached * SERIAL_STEP)
     if not patch.touches_file:
         return
@@ -26,7 +25,7 @@ def absorb(txn: Txn, found: StateFile, etag: str) -> None:
     summary = versions.record(txn, "outside", patch)
     if in_step:
         state.flushed = state.version
-    # Whoever wrote there still cares for those objects.
+    # Someone still manages those objects, so no sweep may drop them as forgotten.
     claims.unforget(txn, AddressSet(summary.altered))
     for project, owned in versions.by_owner(txn, summary.altered).items():
         for claim in owned:
@@ -42,16 +41,3 @@ def absorb(txn: Txn, found: StateFile, etag: str) -> None:
                     f"polystate admin restore --project {project} --version {state.version - 1} --state {state.name}"
                 ],
             )
-
-
-def _leave_out_lag(txn: Txn, patch: Patch, reached: int) -> None:
-    """Where the file holds what it held at version `reached`, it only lags, and nobody else wrote."""
-    expected: list[dict[str, bytes | None]] = [{} for _ in patch.parts]
-    for version, pending in ledger.patches_of(txn.stack, ledger.since(txn.db, txn.state.id, reached)):
-        for known, changes in zip(expected, pending.parts, strict=True):
-            for key, (before, after) in changes.items():
-                known[key] = after if version.kind == "outside" else known.get(key, before)
-    for theirs, known in zip(patch.parts, expected, strict=True):
-        for key in known.keys() & theirs.keys():
-            if jsontext.same(theirs[key][1], known[key]):
-                del theirs[key]

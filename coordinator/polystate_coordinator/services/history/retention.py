@@ -19,8 +19,8 @@ from polystate_coordinator.records import (
 )
 from polystate_coordinator.services.base import ledger
 from polystate_coordinator.services.base.transactions import SYSTEM, Txn, changing, reading
-from polystate_coordinator.services.ownership import leases
 from polystate_coordinator.stack import Stack
+from polystate_core.rules import runs as run_rules
 
 _DAY = timedelta(days=1)
 _IN_FLIGHT = timedelta(hours=1)  # a stored object may wait this long for its record
@@ -33,7 +33,7 @@ def expire(stack: Stack, state_id: int) -> None:
     with changing(stack, state_id, SYSTEM) as txn:
         cutoff = txn.now - period
         keys = [*_expire_versions(txn, cutoff), *_expire_uploads(txn, cutoff)]
-        busy = select(Run.project_id).where(Run.state_id == state_id, Run.status.in_(leases.ACTIVE))
+        busy = select(Run.project_id).where(Run.state_id == state_id, Run.status.in_(run_rules.ACTIVE))
         idle = select(Project.id).where(Project.state_id == state_id, Project.id.not_in(busy))
         txn.db.execute(delete(Plan).where(Plan.created_at < cutoff, Plan.project_id.in_(idle)))
     for key in keys:
@@ -59,7 +59,7 @@ def _expire_versions(txn: Txn, cutoff: datetime) -> list[str]:
     # Recovering a write needs every patch since its run was served.
     has_kept_write = Run.id.in_(select(Upload.run_id).filter_by(state_id=state.id, status="kept"))
     may_upload = Run.ended_at > txn.now - timedelta(seconds=txn.stack.settings.late_write_seconds)
-    unsettled = or_(has_kept_write, Run.status == "running", Run.status.in_(leases.LOST) & may_upload)
+    unsettled = or_(has_kept_write, Run.status == "running", Run.status.in_(run_rules.LOST) & may_upload)
     needed = txn.db.scalar(
         select(func.min(Run.base_version)).where(Run.state_id == state.id, Run.writes, unsettled)
     )

@@ -122,7 +122,7 @@ def take(
     unforget(txn, new)
     _inherit_uses(txn, project, new)
     shares.follow_claims(txn, new.roots)
-    conflicts.close_granted(txn, project.name, new)
+    conflicts.close_claimed(txn, project.name, new)
     check_count(txn, project, txn.db.scalar(select(func.count()).where(Claim.project_id == project.id)) or 0)
     return notes
 

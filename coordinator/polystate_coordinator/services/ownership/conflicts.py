@@ -14,6 +14,7 @@ from polystate_core.addresses import AddressSet, parse
 from polystate_core.errors import NotFound, Refused
 from polystate_core.listings import ConflictFilter, ConflictKind, ConflictRow, Party
 from polystate_core.rules import moves
+from polystate_core.rules.conflicts import BLOCKING, KINDS, Cause, closed_by
 from polystate_core.rules.ownership import Contested, Dispute
 from polystate_core.wording import NOTHING_CHANGED, shell_word
 
@@ -22,6 +23,11 @@ _MOST_PER_REFUSAL = 50
 
 def open_ones(txn: Txn, *conditions: ColumnElement[bool]) -> list[Conflict]:
     return txn.rows(Conflict, Conflict.status == "open", *conditions)
+
+
+def closable(txn: Txn, cause: Cause, *conditions: ColumnElement[bool]) -> list[Conflict]:
+    """The open ones of the kinds that `cause` closes."""
+    return open_ones(txn, Conflict.kind.in_(closed_by(cause)), *conditions)
 
 
 def report(
@@ -62,7 +68,7 @@ def close(txn: Txn, conflicts: Iterable[Conflict], note: str) -> None:
 
 
 def _audit(txn: Txn, event: str, conflict: Conflict, text: str) -> None:
-    address = None if conflict.kind == "output-clash" else conflict.address or None
+    address = (KINDS[conflict.kind].has_address and conflict.address) or None
     txn.audit(event, f"#{conflict.id} {conflict.kind}: {text}", project=conflict.project, address=address)
 
 
@@ -79,7 +85,6 @@ def party_of(txn: Txn, name: str) -> Party:
 def report_disputes(txn: Txn, asker: Party, disputes: list[Dispute]) -> None:
     for dispute in disputes[:_MOST_PER_REFUSAL]:
         word, owner, state = shell_word(dispute.address), dispute.owner, txn.state.name
-        verb = "tried to change" if dispute.kind == "trespass" else "asked for"
         whose = f"belongs to {owner.project}" if owner else "nobody owns"
         commands = [f"polystate admin assign {word} {asker.project} --state {state}"]
         if owner:
@@ -90,7 +95,7 @@ def report_disputes(txn: Txn, asker: Party, disputes: list[Dispute]) -> None:
             str(dispute.address),
             project=asker.project,
             sides=[asker, *([party_of(txn, owner.project)] if owner else [])],
-            detail=f"{asker.project} {verb} {dispute.address}, which {whose}.",
+            detail=f"{asker.project} {KINDS[dispute.kind].asker_did} {dispute.address}, which {whose}.",
             commands=commands,
         )
 
@@ -115,20 +120,18 @@ def recording_refusals(
         raise
 
 
-def close_withdrawn(txn: Txn, asker: Party, kinds: Iterable[ConflictKind]) -> None:
-    """The branch that caused them now passes, so it no longer asks. Another branch says nothing of that."""
-    asked = open_ones(txn, Conflict.project == asker.project, Conflict.kind.in_(kinds))
+def close_passed(txn: Txn, asker: Party, cause: Cause) -> None:
+    """Only those that this branch opened: another branch may still ask for the address."""
+    asked = closable(txn, cause, Conflict.project == asker.project)
     close(
         txn, [each for each in asked if each.sides[0]["branch"] == asker.branch], "It no longer asks for it."
     )
 
 
-def close_granted(txn: Txn, project: str, claims: AddressSet) -> None:
-    for conflict in open_ones(txn, Conflict.kind.in_(("overlap", "trespass", "unowned"))):
-        if (conflict.project == project or conflict.kind == "unowned") and claims.covers(
-            parse(conflict.address)
-        ):
-            close(txn, [conflict], f"{project} now owns it.")
+def close_claimed(txn: Txn, project: str, claims: AddressSet) -> None:
+    by_anyone = Conflict.kind.in_(closed_by(Cause.CLAIMED_BY_ANYONE))
+    asked = closable(txn, Cause.CLAIMED_BY_ASKER, (Conflict.project == project) | by_anyone)
+    close(txn, [each for each in asked if claims.covers(parse(each.address))], f"{project} now owns it.")
 
 
 def kept_writes(txn: Txn) -> list[tuple[Conflict, Run, AddressSet]]:
@@ -151,7 +154,7 @@ def kept_writes(txn: Txn) -> list[tuple[Conflict, Run, AddressSet]]:
 
 def require_unblocked(txn: Txn, project: str, scope: AddressSet) -> None:
     """A kept write also stops whoever has since been given a part of its run's scope."""
-    blocking = open_ones(txn, Conflict.project == project, Conflict.kind.in_(("kept-write", "outside-write")))
+    blocking = open_ones(txn, Conflict.project == project, Conflict.kind.in_(BLOCKING))
     blocking += [conflict for conflict, _, reach in kept_writes(txn) if scope.overlaps(reach)]
     for conflict in blocking:
         raise Refused(

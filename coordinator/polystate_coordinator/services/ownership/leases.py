@@ -14,10 +14,9 @@ from polystate_core.addresses import Address, AddressSet
 from polystate_core.errors import Locked
 from polystate_core.rules import locks
 from polystate_core.rules.locks import Locks
+from polystate_core.rules.runs import ACTIVE, LOST, MAY_COMMIT, when_cut_off
+from polystate_core.wire import RunStatus
 from polystate_core.wording import NOTHING_CHANGED
-
-ACTIVE = ("waiting", "running")
-LOST = ("abandoned", "unlocked")  # holds nothing, but may still be applying somewhere
 
 
 @lru_cache(maxsize=1024)
@@ -89,10 +88,10 @@ def supersede(txn: Txn, newcomer: Locks) -> None:
 
 def supersede_writers_of(txn: Txn, addresses: Iterable[Address], *, running_too: bool) -> None:
     changed = AddressSet(addresses)
-    _supersede(txn, ("running", *LOST) if running_too else LOST, lambda other: changed.overlaps(other.scope))
+    _supersede(txn, MAY_COMMIT if running_too else LOST, lambda other: changed.overlaps(other.scope))
 
 
-def _supersede(txn: Txn, statuses: Iterable[str], is_hit: Callable[[Locks], bool]) -> None:
+def _supersede(txn: Txn, statuses: Iterable[RunStatus], is_hit: Callable[[Locks], bool]) -> None:
     may_commit = writers(txn, Run.status.in_(statuses), Run.started_at.is_not(None), ~Run.superseded)
     if ids := [other.run for other in may_commit if is_hit(other)]:
         for run in txn.rows(Run, Run.id.in_(ids)):
@@ -103,18 +102,14 @@ def lapse(txn: Txn) -> None:
     """End the runs that have fallen silent, and those whose token was revoked."""
     revoked = exists().where(Token.id == Run.token_id, Token.revoked_at.is_not(None))
     for run in txn.rows(Run, Run.status.in_(ACTIVE), (Run.heartbeat_at < _cutoff(txn)) | revoked):
-        lost = "abandoned" if run.heartbeat_at < _cutoff(txn) else "unlocked"
-        end(txn, run, lost if run.status == "running" else "cancelled")
+        end(txn, run, when_cut_off(run.status, is_silent=run.heartbeat_at < _cutoff(txn)))
 
 
-def end(txn: Txn, run: Run, status: str) -> None:
+def end(txn: Txn, run: Run, status: RunStatus) -> None:
     wrote = run.writes and run.started_at is not None
     run.status, run.ended_at, run.waiting_for, run.permit = status, txn.now, [], None
     if wrote and run.claimed and status in LOST:
-        run.project.warning = (
-            f"Run {run.id} of this project stopped without finishing. It may have created objects that the "
-            f"state does not record. If it left an errored.tfstate, run: polystate recover {run.id}"
-        )
+        run.project.lost_run = run.id
     if run.writes or status not in LOST:
         txn.audit(f"run.{status}", run.command, project=run.project.name, run=run.id)
     if wrote:
@@ -129,8 +124,8 @@ def revive(txn: Txn, run: Run) -> None:
 
 
 def withdraw_warning(run: Run) -> None:
-    if run.id in run.project.warning:
-        run.project.warning = ""
+    if run.project.lost_run == run.id:
+        run.project.lost_run = ""
 
 
 def extend_all(stack: Stack) -> None:

@@ -6,6 +6,7 @@ from polystate_coordinator.records import Conflict, Output, Project
 from polystate_coordinator.services.base.transactions import Txn
 from polystate_coordinator.services.ownership import conflicts, shares
 from polystate_core import jsontext
+from polystate_core.rules.conflicts import Cause
 from polystate_core.shares import export_name
 from polystate_core.state import patches
 from polystate_core.state.patches import Patch
@@ -50,7 +51,7 @@ def _writers(txn: Txn, project: Project, name: str, *, writes: bool) -> list[Pro
 def _follow_clash(txn: Txn, name: str, writers: list[str]) -> None:
     address = f"output.{name}"
     if len(writers) < 2:
-        clashes = conflicts.open_ones(txn, Conflict.kind == "output-clash", Conflict.address == address)
+        clashes = conflicts.closable(txn, Cause.ONE_WRITER_LEFT, Conflict.address == address)
         conflicts.close(txn, clashes, "No two projects write it any more.")
         return
     conflicts.report(

@@ -10,6 +10,7 @@ from polystate_coordinator.services.ownership import conflicts
 from polystate_coordinator.services.runs import permits
 from polystate_coordinator.stack import Stack
 from polystate_core.errors import WrongMoment
+from polystate_core.rules import runs as run_rules
 from polystate_core.wire import Changes, PlanRecord
 from polystate_core.wording import NOTHING_CHANGED
 
@@ -21,7 +22,7 @@ def record(stack: Stack, run: Run, asked: PlanRecord) -> Changes:
         changing(stack, run.state_id, run.actor) as txn,
     ):
         run = txn.db.get_one(Run, run.number)
-        if run.mode not in ("plan", "apply") or run.status not in ("running", "abandoned"):
+        if run.mode not in ("plan", "apply") or not run_rules.STATUSES[run.status].reads:
             raise WrongMoment(
                 f"Run {run.id} is not planning, so it has no plan to record.",
                 f"{NOTHING_CHANGED}\nTry again.",

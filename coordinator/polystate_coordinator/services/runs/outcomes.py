@@ -6,6 +6,7 @@ from polystate_coordinator.services.ownership import claims, conflicts, leases, 
 from polystate_coordinator.services.runs import plans
 from polystate_core.addresses import AddressSet, parse
 from polystate_core.rules import leftovers, ownership
+from polystate_core.rules.conflicts import Cause
 from polystate_core.rules.ownership import Dispute
 from polystate_core.wire import Checkout, Outcome, RunRequest
 
@@ -16,7 +17,7 @@ def record(txn: Txn, run: Run, outcome: Outcome) -> list[str]:
     if outcome.trespasses:
         _report_trespasses(txn, run, outcome.trespasses)
     elif outcome.status == "done" and run.mode in ("plan", "apply") and not run.asked.targets:
-        conflicts.close_withdrawn(txn, run.party, ["trespass"])
+        conflicts.close_passed(txn, run.party, Cause.PLAN_PASSED)
     if not (run.writes and run.claimed) or run.superseded:
         return []
     leases.withdraw_warning(run)

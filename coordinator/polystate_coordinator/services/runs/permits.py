@@ -14,6 +14,7 @@ from polystate_core.addresses import AddressSet, parse
 from polystate_core.errors import Invalid
 from polystate_core.rules import gate as gate_rules
 from polystate_core.rules import leftovers, ownership
+from polystate_core.rules.conflicts import Cause
 from polystate_core.rules.ownership import ComputedScope, OwnershipView
 from polystate_core.shares import export_name
 from polystate_core.state import slices
@@ -79,7 +80,7 @@ def start(request: CheckedRequest) -> None:
     ]
     if run.mode in ("plan", "apply"):
         notes += shares.unregistered(txn, project, request.checkout, computed.scope)
-        conflicts.close_withdrawn(txn, run.party, ["overlap", "unowned"])
+        conflicts.close_passed(txn, run.party, Cause.REQUEST_PASSED)
     if record and record.destroy:
         run.command = "destroy"
     if run.writes:
@@ -172,7 +173,7 @@ def _check_edit(request: CheckedRequest) -> None:
 def take_claims(request: CheckedRequest) -> list[str]:
     txn, run, computed = request.txn, request.run, request.computed
     project, run.claimed = run.project, True
-    project.repo, project.warning = run.repo or project.repo, ""
+    project.repo, project.lost_run = run.repo or project.repo, ""
     # Recorded before the apply, so that a share cannot be destroyed under a consumer that then crashes.
     project.uses = sorted({*project.uses, *run.uses})
     run.moves = run.moves | {
@@ -186,7 +187,12 @@ def take_claims(request: CheckedRequest) -> list[str]:
 
 def _warnings(request: CheckedRequest) -> list[str]:
     project = request.run.project
-    notes = [project.warning] if project.warning else []
+    notes = []
+    if lost := project.lost_run:
+        notes.append(
+            f"Run {lost} of this project stopped without finishing. It may have created objects that the "
+            f"state does not record. If it left an errored.tfstate, run: polystate recover {lost}"
+        )
     if project.outputs_stale and request.run.mode == "read":
         notes.append("The root outputs may be out of date. A full `polystate apply` brings them up to date.")
     if request.run.mode in ("plan", "apply"):

@@ -1,18 +1,17 @@
 """Ending a kept write: merging it against the slice that its run was served, or giving it up."""
 
-from datetime import timedelta
-
-from polystate_coordinator.records import Conflict, Run, Upload, Version
+from polystate_coordinator.records import Conflict, Run, Upload
 from polystate_coordinator.services.access.access import Caller
 from polystate_coordinator.services.base.transactions import Txn, changing, reading
 from polystate_coordinator.services.history import shared_file, versions
 from polystate_coordinator.services.ownership import claims, conflicts, gate, leases
-from polystate_coordinator.services.runs import runs, writes
-from polystate_coordinator.services.runs.merging import Merge
+from polystate_coordinator.services.runs import merging, runs, writes
 from polystate_coordinator.stack import Stack
 from polystate_core.errors import Invalid, NotFound, WrongMoment
 from polystate_core.listings import ConflictRow
 from polystate_core.rules import gate as gate_rules
+from polystate_core.rules import runs as run_rules
+from polystate_core.rules.conflicts import KINDS, Cause
 from polystate_core.rules.gate import Kind
 from polystate_core.state import statefile
 from polystate_core.state.statefile import StateFile
@@ -35,7 +34,7 @@ def _take_in(txn: Txn, run: Run, stored: writes.Stored) -> None:
         raise Invalid(
             f"That file is not a state of project {run.project.name}: its lineage differs.", NOTHING_CHANGED
         )
-    if run.status in (*leases.ACTIVE, "abandoned"):
+    if run_rules.may_finish(run.status, "failed"):
         leases.end(txn, run, "failed")
     if not stored.repeat_of(txn, run):
         writes.keep_aside(txn, run, stored, "Terraform could not upload it, and left it as errored.tfstate")
@@ -95,14 +94,10 @@ def _recover(
     consent = gate_rules.consent(Kind.DROP, Kind.DEPENDENTS, allow_duplicates=asked.allow_duplicates)
     notes, before = list[str](), txn.state.version
     with gate.judging(txn, consent, notes) as facts:
-        facts.recovered, facts.newer = run.id, claims.altered(txn, Version.number > run.base_version)
-        is_timely = newest.created_at - (run.ended_at or txn.now) <= timedelta(
-            seconds=txn.stack.settings.late_write_seconds
+        summary, told = merging.merge(
+            txn, newest, file, asked, facts, project=project, is_admin=caller.role == "admin"
         )
-        merge = Merge(txn, run, file, is_admin=caller.role == "admin")
-        patch = merge.patch(asked.choices, project, facts.newer if is_timely else None)
-        facts.destroyed = merge.destroyed
-        summary = merge.record(patch, notes)
+        notes += told
         _close(txn, run, "recovered", "The write was recovered.")
     return versions.as_changes(txn, summary, before, notes)
 
@@ -111,14 +106,14 @@ def resolve(stack: Stack, state_id: int, actor: str, conflict_id: int, note: str
     """Close any conflict, and leave the state as it is."""
     with changing(stack, state_id, actor) as txn:
         conflict = conflicts.find(txn, conflict_id)
-        if conflict.status == "open" and conflict.kind == "kept-write":
-            if not note:
-                raise WrongMoment(
-                    f"Conflict {conflict_id} stands for a write that may be the only record of live objects.",
-                    "\n  ".join(
-                        ["Give a --note to let applies go on without it, or run one of:", *conflict.commands]
-                    ),
-                )
+        if conflict.status == "open" and KINDS[conflict.kind].needs_note and not note:
+            raise WrongMoment(
+                f"Conflict {conflict_id} stands for a write that may be the only record of live objects.",
+                "\n  ".join(
+                    ["Give a --note to let applies go on without it, or run one of:", *conflict.commands]
+                ),
+            )
+        if conflict.status == "open" and Cause.WRITE_ENDED in KINDS[conflict.kind].closed_by:
             with gate.judging(txn, {Kind.ORPHAN}, []):
                 _close(txn, runs.find(txn, conflict.subject), "resolved", note)
         elif conflict.status == "open":
@@ -132,6 +127,4 @@ def _close(txn: Txn, run: Run, how: str, note: str) -> None:
     run.superseded, run.stopping = True, False
     leases.withdraw_warning(run)
     txn.audit(f"write.{how}", project=run.project.name, run=run.id)
-    conflicts.close(
-        txn, conflicts.open_ones(txn, Conflict.kind == "kept-write", Conflict.subject == run.id), note
-    )
+    conflicts.close(txn, conflicts.closable(txn, Cause.WRITE_ENDED, Conflict.subject == run.id), note)

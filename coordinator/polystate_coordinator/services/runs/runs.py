@@ -29,6 +29,7 @@ from polystate_core.errors import (
     WrongMoment,
 )
 from polystate_core.listings import Party, RunFilter, RunRow
+from polystate_core.rules import runs as run_rules
 from polystate_core.wire import Changes, Outcome, Permit, RunRequest, RunState
 from polystate_core.wording import NOTHING_CHANGED
 
@@ -118,7 +119,7 @@ def authenticate(stack: Stack, run_id: str, credential: str, source: str) -> Run
 def heartbeat(stack: Stack, run: Run) -> RunState:
     # Outside the state's mutex, so that a busy state cannot make a lease lapse.
     with stack.database.write() as db:
-        alive = update(Run).where(Run.number == run.number, Run.status.in_(leases.ACTIVE) | Run.stopping)
+        alive = update(Run).where(Run.number == run.number, Run.status.in_(run_rules.ACTIVE) | Run.stopping)
         status = db.scalar(alive.values(heartbeat_at=now()).returning(Run.status))
         if status == "running" == run.status:
             return _state(db, stack, run, with_permit=False)
@@ -170,7 +171,7 @@ def _try_to_run(
             if native and not run.waiting_for and adoption.is_their_turn(txn):
                 run.waiting_for = [_THEIR_TURN]
         is_due = run.status == "waiting" and not run.waiting_for
-        revives = run.status == "abandoned" and not run.superseded
+        revives = run_rules.may_revive(run.status, superseded=run.superseded)
         if native and not has_native_lock and (is_due or revives):
             return None
         if is_due:
@@ -193,7 +194,7 @@ def _state(db: Session, stack: Stack, run: Run, *, with_permit: bool) -> RunStat
         run.status,
         stack.settings.lease_seconds,
         run.waiting_for,
-        superseded=run.superseded or run.status == "unlocked",
+        superseded=run_rules.must_stop(run.status, superseded=run.superseded),
         permit=msgspec.json.decode(run.permit, type=Permit) if usable and run.permit else None,
         kept=(db.scalar(kept) or "") if run.writes else "",
     )
@@ -203,7 +204,7 @@ def finish(stack: Stack, run: Run, outcome: Outcome) -> Changes:
     notes = []
     with changing(stack, run.state_id, run.actor) as txn:
         run = txn.db.get_one(Run, run.number)
-        if run.status in (*leases.ACTIVE, "abandoned") and run.status != outcome.status:
+        if run_rules.may_finish(run.status, outcome.status):
             notes = outcomes.record(txn, run, outcome)
             leases.end(txn, run, outcome.status)
         elif run.status == "unlocked" and outcome.status != "abandoned":
@@ -217,7 +218,7 @@ def unlock(stack: Stack, state_id: int, actor: str, run_id: str) -> RunRow:
     with changing(stack, state_id, actor) as txn:
         run = find(txn, run_id)
         run.stopping = run.writes and run.status == "running"  # so a second unlock ends that wait too
-        if run.status in leases.ACTIVE:
+        if run.status in run_rules.ACTIVE:
             leases.end(txn, run, "unlocked")
         elif run.status != "unlocked":
             raise WrongMoment(f"Run {run.id} is {run.status}, so it holds no lock.")
@@ -243,7 +244,7 @@ def find(txn: Txn, run_id: str, project: str | None = None) -> Run:
 def listing(stack: Stack, state_id: int, asked: RunFilter) -> list[RunRow]:
     query = select(Run).where(Run.state_id == state_id).order_by(Run.number.desc()).limit(asked.limit)
     if asked.active:
-        query = query.where(Run.status.in_(leases.ACTIVE))
+        query = query.where(Run.status.in_(run_rules.ACTIVE))
     if asked.project:
         query = query.where(Run.project.has(name=asked.project))
     if asked.before:

@@ -18,6 +18,7 @@ from polystate_coordinator.stack import Stack
 from polystate_core.addresses import AddressSet
 from polystate_core.errors import BrokenState, Locked, Refused, WrongMoment
 from polystate_core.rules import gate as gate_rules
+from polystate_core.rules import runs as run_rules
 from polystate_core.rules.gate import Kind
 from polystate_core.state import patches, slices, statefile
 from polystate_core.state.patches import Patch
@@ -26,7 +27,7 @@ from polystate_core.wire import Changes
 
 
 def slice_of(stack: Stack, run: Run) -> bytes:
-    if run.superseded or run.status not in ("running", "abandoned"):
+    if not run_rules.may_read(run.status, superseded=run.superseded):
         raise WrongMoment(
             f"Run {run.id} is {'superseded' if run.superseded else run.status}, so it cannot read."
         )
@@ -148,10 +149,8 @@ def _merge(txn: Txn, run: Run, scope: AddressSet, write: slices.Write) -> None:
 def _objection(txn: Txn, run: Run, file: StateFile, write: slices.Write) -> str | None:
     if write.strays:
         return f"it holds {write.strays[0]}, which is outside the run's scope"
-    if run.superseded:
-        return "the run had been superseded by another writer or by an admin"
-    if run.status not in ("running", "abandoned", "unlocked"):
-        return "the run had already ended"
+    if reason := run_rules.why_not_commit(run.status, superseded=run.superseded):
+        return reason
     if run.mode == "apply" and not run.claimed:
         return "the run never recorded its plan"
     if file.lineage != run.project.lineage:
