@@ -54,7 +54,7 @@ class LoggedIn(Struct):
     note: str  # why it may not apply
 
 
-# Only these run a branch's own code on the word of someone with write access. GitHub gives the default
+# Only these run a branch's own code at the request of someone with write access. GitHub gives the default
 # branch as the ref of pull_request_target, workflow_run and issue_comment, which a stranger can set off.
 _APPLYING_EVENTS = {
     "github": ("push", "workflow_dispatch", "schedule"),

@@ -88,9 +88,9 @@ def _catch_up(session: Session, applied: ParsedPlan) -> None:
         _apply_file(session, file, shown=False)
     wrong = [] if is_safe else [*refresh.changed_outputs, *refresh.unknown_outputs]
     # Even a fully known export can show inputs that are not applied yet.
-    settled = [
+    current = [
         e.address
         for e in permit.exports
         if export_name(e.address) not in wrong and not pending.under(parse(e.address))
     ]
-    run.outcome = replace(run.outcome, outputs_current=is_safe, published=settled)
+    run.outcome = replace(run.outcome, outputs_current=is_safe, published=current)

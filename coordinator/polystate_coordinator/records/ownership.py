@@ -132,7 +132,7 @@ class Reliance(Base):
 
 
 class Forgotten(Base):
-    """An owner's or an admin's word that the objects at an address may be dropped."""
+    """An owner's or an admin's consent to drop the objects at an address."""
 
     __tablename__ = "forgotten"
 

@@ -51,7 +51,7 @@ class Situation:
     forgotten: AddressSet = field(default_factory=AddressSet)
     shares: Mapping[Address, Sequence[str]] = field(
         default_factory=dict
-    )  # those that stand, with their users
+    )  # those not withdrawn, with their users
     kept: Sequence[KeptWrite] = ()
 
 

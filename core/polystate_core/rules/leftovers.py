@@ -103,7 +103,7 @@ def _is_in_order(
     claims: AddressSet,
     declared: Mapping[str, AddressSet],
 ) -> bool:
-    """The common case, settled without looking at each entry's address."""
+    """The common case, decided without looking at each entry's address."""
     whole = next(next(iter(group.values())).address.enclosing())
     if root not in claims.roots or whole not in owners:
         return False

@@ -8,7 +8,7 @@ from polystate_core.addresses import AddressSet
 
 @dataclass(frozen=True)
 class Locks:
-    """A run's locks: its project and scope exclusively, and the modules that it uses shared."""
+    """One writer of a project runs at a time. Users of a module run together, but not while its owner does."""
 
     run: str
     project: str

@@ -2,7 +2,7 @@ import pytest
 
 from polystate_core.addresses import AddressSet, parse
 from polystate_core.errors import Invalid, Refused
-from polystate_core.rules import ownership
+from polystate_core.rules import scopes
 from polystate_core.rules.ownership import Owner, OwnershipView
 from polystate_core.state import statefile
 from polystate_core.wire import Checkout, Move
@@ -53,7 +53,7 @@ def moved(source, to):
     ],
 )
 def test_scope_of_a_checkout(checkout, scope):
-    assert ownership.compute_scope(view(), Checkout(**checkout)).scope.texts() == scope.split()
+    assert scopes.compute_scope(view(), Checkout(**checkout)).scope.texts() == scope.split()
 
 
 @pytest.mark.parametrize(
@@ -78,28 +78,25 @@ def test_scope_of_a_checkout(checkout, scope):
 )
 def test_checkout_that_is_refused(checkout, error, words):
     with pytest.raises(error, match=words):
-        ownership.compute_scope(view(), Checkout(**checkout))
+        scopes.compute_scope(view(), Checkout(**checkout))
 
 
 def test_admin_may_adopt_and_registering_may_take_back():
     checkout = Checkout(["module.loose", "module.forgotten", "module.old"])
-    assert len(ownership.compute_scope(view(may_adopt=True), checkout, revive=True).wanted) == 3
+    assert len(scopes.compute_scope(view(may_adopt=True), checkout, revive=True).wanted) == 3
 
 
 def test_leftover_is_in_scope_only_as_the_target_of_a_destroy():
     checkout, targets = Checkout(["module.mine"]), [parse("module.left")]
     assert (
-        "module.left"
-        in ownership.compute_scope(view(), checkout, targets=targets, destroy=True).scope.texts()
+        "module.left" in scopes.compute_scope(view(), checkout, targets=targets, destroy=True).scope.texts()
     )
     with pytest.raises(Refused, match="is a leftover"):
-        ownership.compute_scope(view(), checkout, targets=targets)
+        scopes.compute_scope(view(), checkout, targets=targets)
 
 
 def test_reading_asks_for_nothing_and_editing_claims_a_free_destination_whole():
-    assert ownership.scope_for_reading(view(), Checkout(["module.r", "module.free"]), []).scope.texts() == [
-        EU
-    ]
-    assert ownership.scope_for_editing(view(), [], [parse("module.free.t.n[0]")]).wanted.texts() == [
+    assert scopes.scope_for_reading(view(), Checkout(["module.r", "module.free"]), []).scope.texts() == [EU]
+    assert scopes.scope_for_editing(view(), [], [parse("module.free.t.n[0]")]).wanted.texts() == [
         "module.free"
     ]

@@ -16,7 +16,7 @@ from polystate_core.listings import Restore
 from polystate_core.merging import rewinding
 from polystate_core.merging.rewinding import Later, Since
 from polystate_core.rules import gate as gate_rules
-from polystate_core.rules import ownership
+from polystate_core.rules import scopes
 from polystate_core.rules.conflicts import Cause
 from polystate_core.rules.gate import Kind
 from polystate_core.state import patches
@@ -106,7 +106,7 @@ def _rewind(txn: Txn, project: Project, asked: Restore, altered: AddressSet, not
     leases.require_free(txn, map(patches.address_of, entries), project.name)
     returning = [patches.address_of(key) for key, (before, after) in entries.items() if after and not before]
     view = claims.view(txn, project, map(str, returning), may_adopt=False)
-    taken = claims.take(txn, project, ownership.scope_for_editing(view, [], returning).wanted, reserve=False)
+    taken = claims.take(txn, project, scopes.scope_for_editing(view, [], returning).wanted, reserve=False)
     notes += [] if txn.dry_run else taken
     patch, summary = Patch(entries), Summary()
     if outputs.replace(txn, project, private, patch) or patch.entries:

@@ -26,7 +26,7 @@ from polystate_core.addresses import Address, AddressSet, did_you_mean, parse, p
 from polystate_core.errors import Invalid, NotFound, Refused
 from polystate_core.listings import Assignment, Forgetting, Party, Retirement
 from polystate_core.rules import gate as gate_rules
-from polystate_core.rules import leftovers, ownership
+from polystate_core.rules import leftovers, scopes
 from polystate_core.rules.conflicts import Cause
 from polystate_core.rules.gate import Kind
 from polystate_core.state.patches import Patch
@@ -41,7 +41,7 @@ def register(stack: Stack, state_id: int, caller: Caller, name: str, asked: Regi
     with _asking(stack, state_id, caller, asker, dry_run=asked.dry_run) as txn:
         project = projects.ensure(txn, name)
         view = claims.view(txn, project, [], may_adopt=caller.role == "admin", checkout=checkout)
-        computed = ownership.compute_scope(view, checkout, revive=True)
+        computed = scopes.compute_scope(view, checkout, revive=True)
         claims.check_count(txn, project, len(computed.wanted))
         leases.require_free(txn, [each for each in computed.wanted if not view.mine.covers(each)], name)
         consent = gate_rules.consent(
@@ -56,7 +56,7 @@ def register(stack: Stack, state_id: int, caller: Caller, name: str, asked: Regi
             orphan_data.prune_before_claiming(txn, view, computed.wanted)
             notes += claims.take(txn, project, computed.wanted, reserve=True)
             claims.remember_spent(txn, project, checkout)
-            is_declared = ownership.declares(checkout, computed.wanted, asked.inside)
+            is_declared = scopes.declares(checkout, computed.wanted, asked.inside)
             notes += tombstones.lift(txn, name, is_declared)
             notes += shares.grant(txn, project, checkout, computed.scope, explicit=True)
             notes += claims.lapse(txn, project, computed.wanted, reserved_too=True)

@@ -59,9 +59,9 @@ def _expire_versions(txn: Txn, cutoff: datetime) -> list[str]:
     # Recovering a write needs every patch since its run was served.
     has_kept_write = Run.id.in_(select(Upload.run_id).filter_by(state_id=state.id, status="kept"))
     may_upload = Run.ended_at > txn.now - timedelta(seconds=txn.stack.settings.late_write_seconds)
-    unsettled = or_(has_kept_write, Run.status == "running", Run.status.in_(run_rules.LOST) & may_upload)
+    needs_patches = or_(has_kept_write, Run.status == "running", Run.status.in_(run_rules.LOST) & may_upload)
     needed = txn.db.scalar(
-        select(func.min(Run.base_version)).where(Run.state_id == state.id, Run.writes, unsettled)
+        select(func.min(Run.base_version)).where(Run.state_id == state.id, Run.writes, needs_patches)
     )
     current = (
         select(func.max(Version.number)).filter_by(state_id=state.id).where(Version.project.is_not(None))

@@ -32,7 +32,7 @@ def record(
     summary = patches.summarise(patch.entries)
     touched = [patches.address_of(key) for key in patch.entries]
     key = f"{state.blobs}patches/{uuid.uuid4().hex}"
-    # The patch holds what is replaced as well, and is stored first: it is the snapshot.
+    # The patch also holds what it replaces, so it is all that a restore needs. It is stored before its record.
     if not txn.dry_run:
         txn.stack.storage.put(key, msgspec.msgpack.encode(patch))
     if state.flushed == state.version and not patch.touches_file:

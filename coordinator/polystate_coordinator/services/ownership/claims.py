@@ -9,7 +9,8 @@ from polystate_coordinator.services.base.transactions import Txn
 from polystate_coordinator.services.ownership import conflicts, leases, shares, tombstones
 from polystate_core.addresses import Address, AddressSet, parse
 from polystate_core.errors import TooLarge, TooMany
-from polystate_core.rules.ownership import Owner, OwnershipView, mentions, remainder
+from polystate_core.rules.ownership import Owner, OwnershipView, remainder
+from polystate_core.rules.scopes import mentions
 from polystate_core.wire import Checkout
 
 _MOST_LISTED = 500  # past this, reading all rows is cheaper than listing the wanted ones in a query
@@ -184,7 +185,7 @@ def cut_out(txn: Txn, addresses: AddressSet, keeping: Project | None = None) -> 
 
 
 def unforget(txn: Txn, addresses: AddressSet) -> None:
-    """Take back the word to drop these, so that it cannot apply to them later."""
+    """Withdraw the consent to drop these, so that no later sweep prunes them."""
     for row in txn.rows(Forgotten):
         if addresses.overlapping(parse(row.address)):
             txn.db.delete(row)

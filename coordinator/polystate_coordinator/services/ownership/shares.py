@@ -98,7 +98,7 @@ def exports(txn: Txn, project: Project, checkout: Checkout, scope: AddressSet) -
 
 
 def in_use(txn: Txn, roots: Collection[str] | None, forgotten: AddressSet) -> dict[Address, list[str]]:
-    """The shares that stand, each with the projects and the unowned objects that may be built on it."""
+    """The shares that are not withdrawn, each with the projects and the unowned objects that may be built on it."""
     query = select(Share.address, Share.project_id).where(Share.state_id == txn.state.id, ~Share.withdrawn)
     standing = {at: owner for at, owner in txn.db.execute(query) if roots is None or at in roots}
     users: dict[str, list[str]] = {address: [] for address in standing}
@@ -135,7 +135,7 @@ def destroyed_with_no_object(txn: Txn, asked: RunRequest, scope: AddressSet) -> 
 
 
 def usable(txn: Txn, project: Project, uses: AddressSet) -> list[str]:
-    """Naming a share that it was never granted must not let a project hold up the owner."""
+    """Without those it has no grant for: naming one must not stop its owner from destroying it."""
     barred = {
         at for at, share in _at(txn, uses.texts()).items() if not shares.may_use(project.name, share.grants)
     }
@@ -223,7 +223,7 @@ def _digest(share: Share, published: Published) -> str:
 
 
 def flag(txn: Txn, roots: Iterable[str], by: str, *, objects: bool) -> None:
-    """These modules changed. Until a full apply publishes them, their outputs cannot be trusted."""
+    """Mark these shares stale until a full apply. With `objects`, withdraw those that have none left."""
     for address, share in _at(txn, roots).items():
         share.stale = True
         if objects and txn.tfstate.live(parse(address)):

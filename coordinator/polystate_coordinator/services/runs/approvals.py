@@ -1,17 +1,20 @@
-"""A client reports the plan that it has made: it is judged, and then saved or cleared to be applied."""
+"""Putting a run's plan or edit through the gate, and taking its claims once that has passed."""
 
 import msgspec
 from sqlalchemy import select
 
 from polystate_coordinator.records import Plan, Run
 from polystate_coordinator.services.base import ledger
-from polystate_coordinator.services.base.transactions import changing
-from polystate_coordinator.services.ownership import conflicts
-from polystate_coordinator.services.runs import permits
+from polystate_coordinator.services.base.transactions import Txn, changing
+from polystate_coordinator.services.history import orphan_data
+from polystate_coordinator.services.ownership import claims, conflicts, gate, shares
+from polystate_coordinator.services.runs.checked_request import CheckedRequest
 from polystate_coordinator.stack import Stack
+from polystate_core.addresses import AddressSet, parse
 from polystate_core.errors import WrongMoment
+from polystate_core.rules import gate as gate_rules
 from polystate_core.rules import runs as run_rules
-from polystate_core.wire import Changes, PlanRecord
+from polystate_core.wire import Changes, Checkout, PlanRecord, RunRequest
 from polystate_core.wording import NOTHING_CHANGED
 
 
@@ -29,7 +32,7 @@ def record(stack: Stack, run: Run, asked: PlanRecord) -> Changes:
             )
         if run.writes and run.superseded:
             raise WrongMoment(f"Run {run.id} has lost its locks.", f"{NOTHING_CHANGED}\nTry again.")
-        notes = permits.clear(txn, run, asked)
+        notes = clear(txn, run, asked)
         if not run.writes and not txn.db.scalar(
             select(Plan.id).filter_by(project_id=run.project_id, hash=asked.hash)
         ):
@@ -37,3 +40,64 @@ def record(stack: Stack, run: Run, asked: PlanRecord) -> Changes:
                 Plan(project_id=run.project_id, hash=asked.hash, run=run, record=msgspec.json.encode(asked))
             )
     return Changes(notes)
+
+
+def clear(txn: Txn, run: Run, plan: PlanRecord | None, request: CheckedRequest | None = None) -> list[str]:
+    """Judge a plan, and have a run that is to apply it take its claims. A share may have gained users since."""
+    request = request or CheckedRequest(txn, run)
+    asked, scope, notes = request.asked, AddressSet.parse(run.scope), list[str]()
+    given: list[RunRequest | PlanRecord] = [run.asked, *([plan] if plan else [])]
+    consent = gate_rules.consent(
+        allow_dependents=any(each.allow_dependents for each in given)
+        or claims.offered_with_consent(txn, run.project, scope),
+        allow_duplicates=any(each.allow_duplicates for each in given),
+    )
+    with gate.judging(txn, consent, notes, scope.roots) as facts:
+        if run.writes and not run.claimed:
+            notes += take_claims(request)
+        if plan:
+            ended = [*map(parse, plan.destroys_shares), *shares.destroyed_with_no_object(txn, asked, scope)]
+            # A plan to destroy names an object only by the address that it is first moved to.
+            ended += [parse(move.source.root) for move in request.computed.moves if asked.destroy]
+            facts.ended_shares, facts.leaving = ended, AddressSet.parse([*plan.forgets, *plan.deletes])
+            facts.imports = {parse(address): digest for address, digest in plan.imports.items()}
+            _note_intent(run, plan, request.checkout)
+    return notes
+
+
+def _note_intent(run: Run, plan: PlanRecord, checkout: Checkout) -> None:
+    removed = AddressSet.parse(checkout.removed)
+    forgets = {str(removed.covering(address) or address) for address in map(parse, plan.forgets)}
+    moves = {str(parse(source)): str(parse(to)) for source, to in plan.moves.items()}
+    if run.writes:
+        run.forgets, run.moves = sorted(forgets), run.moves | moves
+
+
+def check_edit(request: CheckedRequest) -> None:
+    """Its upload is judged too, but by then Terraform has reported success."""
+    txn, run, asked = request.txn, request.run, request.asked
+    targets, takes = list(map(parse, asked.targets)), list(map(parse, asked.takes))
+    with gate.judging(txn, gate_rules.consent(allow_dependents=asked.allow_dependents), []) as facts:
+        refilled = AddressSet(takes).roots  # a move inside a module takes nothing from it
+        facts.ended_shares = shares.emptied(
+            txn, [at for at in targets if at.is_root_call or at.root not in refilled]
+        )
+    if takes:
+        run.moves = {str(source): str(to) for source, to in zip(targets, takes, strict=False)}
+    else:
+        run.forgets = list(map(str, targets))
+
+
+def take_claims(request: CheckedRequest) -> list[str]:
+    txn, run, computed = request.txn, request.run, request.computed
+    project, run.claimed = run.project, True
+    project.repo, project.lost_run = run.repo or project.repo, ""
+    # Recorded before the apply, so that a share cannot be destroyed under a consumer that then crashes.
+    project.uses = sorted({*project.uses, *run.uses})
+    run.moves = run.moves | {
+        str(move.source): str(move.to) for move in computed.moves if move.source != move.to
+    }
+    orphan_data.prune_before_claiming(txn, request.view, computed.wanted)
+    notes = claims.take(txn, project, computed.wanted, reserve=False, run=run.id)
+    claims.remember_spent(txn, project, request.checkout)
+    return notes + shares.grant(txn, project, request.checkout, computed.scope, explicit=False)

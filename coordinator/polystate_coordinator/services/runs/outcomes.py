@@ -1,11 +1,11 @@
-"""What the end of a run settles: its project's declarations, shares, lapsed claims and trespasses."""
+"""What is recorded at the end of a run: its project's declarations, shares, lapsed claims and trespasses."""
 
 from polystate_coordinator.records import Run
 from polystate_coordinator.services.base.transactions import Txn
 from polystate_coordinator.services.ownership import claims, conflicts, leases, shares
 from polystate_coordinator.services.runs import plans
 from polystate_core.addresses import AddressSet, parse
-from polystate_core.rules import leftovers, ownership
+from polystate_core.rules import leftovers, scopes
 from polystate_core.rules.conflicts import Cause
 from polystate_core.rules.ownership import Dispute
 from polystate_core.wire import Checkout, Outcome, RunRequest
@@ -25,9 +25,7 @@ def record(txn: Txn, run: Run, outcome: Outcome) -> list[str]:
     if run.mode == "apply" and outcome.applied:
         _record_apply(txn, run, asked, outcome)
     checkout = (run.mode == "apply" and asked.checkout) or Checkout()
-    return claims.lapse(
-        txn, run.project, ownership.declared_claims(checkout) | map(parse, checkout.owns or [])
-    )
+    return claims.lapse(txn, run.project, scopes.declared_claims(checkout) | map(parse, checkout.owns or []))
 
 
 def _as_planned(txn: Txn, run: Run) -> RunRequest:
@@ -37,7 +35,7 @@ def _as_planned(txn: Txn, run: Run) -> RunRequest:
 def _record_apply(txn: Txn, run: Run, asked: RunRequest, outcome: Outcome) -> None:
     project, mine = run.project, claims.of(txn, run.project)
     assert asked.checkout is not None
-    declared = ownership.declared_claims(asked.checkout)
+    declared = scopes.declared_claims(asked.checkout)
     project.declared, project.outputs_stale = declared.texts(), not outcome.outputs_current
     if outcome.status == "done":
         gone = shares.destroyed_with_no_object(txn, asked, AddressSet.parse(run.scope))

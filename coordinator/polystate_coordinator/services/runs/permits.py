@@ -1,67 +1,18 @@
-"""Working out what a run may touch, and handing it over when its turn comes."""
-
-from dataclasses import replace
+"""Starting a run: the permit that tells its client what it may touch."""
 
 import msgspec
 
-from polystate_coordinator.records import Plan, Run
 from polystate_coordinator.services.base.transactions import Txn
-from polystate_coordinator.services.history import orphan_data
-from polystate_coordinator.services.ownership import claims, conflicts, gate, leases, shares
-from polystate_coordinator.services.runs import plans
+from polystate_coordinator.services.ownership import conflicts, leases, shares
+from polystate_coordinator.services.runs import approvals, plans
+from polystate_coordinator.services.runs.checked_request import CheckedRequest
 from polystate_core import protocol
-from polystate_core.addresses import AddressSet, parse
-from polystate_core.errors import Invalid
-from polystate_core.rules import gate as gate_rules
-from polystate_core.rules import leftovers, ownership
+from polystate_core.addresses import AddressSet
+from polystate_core.rules import leftovers
 from polystate_core.rules.conflicts import Cause
-from polystate_core.rules.ownership import ComputedScope, OwnershipView
 from polystate_core.shares import export_name
 from polystate_core.state import slices
-from polystate_core.wire import BoundProvider, Checkout, Claim, Permit, PlanRecord, RunRequest
-
-
-class CheckedRequest:
-    """A run's request, checked against how ownership stands now. Making one changes nothing."""
-
-    def __init__(self, txn: Txn, run: Run) -> None:
-        self.txn, self.run = txn, run
-        self.plan: Plan | None = plans.find(txn, run.project, run.asked.plan) if run.asked.plan else None
-        self.asked: RunRequest = self.plan.run.asked if self.plan else run.asked
-        self.checkout = self.asked.checkout or Checkout()
-        mentioned = [*self.asked.targets, *self.asked.takes]
-        mentioned += self.plan.run.scope if self.plan else []
-        self.view: OwnershipView = claims.view(
-            txn, run.project, mentioned, may_adopt=run.may_adopt, checkout=self.checkout
-        )
-        self.computed = self._compute_scope()
-        claims.check_count(txn, run.project, len(self.computed.wanted))
-
-    def _compute_scope(self) -> ComputedScope:
-        asked, view = self.asked, self.view
-        targets, takes = list(map(parse, asked.targets)), list(map(parse, asked.takes))
-        if asked.mode == "read":
-            return ownership.scope_for_reading(view, asked.checkout, targets)
-        if asked.mode == "edit":
-            return ownership.scope_for_editing(view, targets, takes)
-        if asked.checkout is None:
-            raise Invalid("A plan or an apply needs the checkout, or a saved plan.")
-        computed = ownership.compute_scope(
-            view, asked.checkout, targets=targets, destroy=asked.destroy, takes=takes
-        )
-        if self.plan is None:
-            return computed
-        planned = AddressSet.parse(self.plan.run.scope)
-        extra = [address for address in planned if not computed.wanted.covers(address)]
-        view.require(dispute for address in extra for dispute in view.trespasses(address))
-        return replace(computed, scope=planned, wanted=computed.wanted | extra)
-
-    def ask_for_locks(self) -> None:
-        self.run.scope, self.run.uses = self.computed.scope.texts(), self.computed.uses.texts()
-
-    def require_unblocked(self) -> None:
-        if self.run.mode == "apply":
-            conflicts.require_unblocked(self.txn, self.run.project.name, self.computed.scope)
+from polystate_core.wire import BoundProvider, Claim, Permit, PlanRecord
 
 
 def start(request: CheckedRequest) -> None:
@@ -87,9 +38,9 @@ def start(request: CheckedRequest) -> None:
         leases.supersede(txn, leases.locks_of(run))
         txn.audit("run.started", run.command, project=project.name, run=run.id)
     if run.mode == "edit":
-        _check_edit(request)
+        approvals.check_edit(request)
     elif run.writes and (record or not run.asked.records_plan):
-        notes += clear(txn, run, record, request)
+        notes += approvals.clear(txn, run, record, request)
     # The whole scope, since a `moved` or `removed` block can take away a share that is no longer declared.
     exports = (
         shares.exports(txn, project, request.checkout, computed.scope)
@@ -122,67 +73,6 @@ def start(request: CheckedRequest) -> None:
         plan=protocol.stripped(record, 1),
     )
     run.permit = msgspec.json.encode(permit)
-
-
-def clear(txn: Txn, run: Run, plan: PlanRecord | None, request: CheckedRequest | None = None) -> list[str]:
-    """Judge a plan, and have a run that is to apply it take its claims. A share may have gained users since."""
-    request = request or CheckedRequest(txn, run)
-    asked, scope, notes = request.asked, AddressSet.parse(run.scope), list[str]()
-    given: list[RunRequest | PlanRecord] = [run.asked, *([plan] if plan else [])]
-    consent = gate_rules.consent(
-        allow_dependents=any(each.allow_dependents for each in given)
-        or claims.offered_with_consent(txn, run.project, scope),
-        allow_duplicates=any(each.allow_duplicates for each in given),
-    )
-    with gate.judging(txn, consent, notes, scope.roots) as facts:
-        if run.writes and not run.claimed:
-            notes += take_claims(request)
-        if plan:
-            ended = [*map(parse, plan.destroys_shares), *shares.destroyed_with_no_object(txn, asked, scope)]
-            # A plan to destroy names an object only by the address that it is first moved to.
-            ended += [parse(move.source.root) for move in request.computed.moves if asked.destroy]
-            facts.ended_shares, facts.leaving = ended, AddressSet.parse([*plan.forgets, *plan.deletes])
-            facts.imports = {parse(address): digest for address, digest in plan.imports.items()}
-            _note_intent(run, plan, request.checkout)
-    return notes
-
-
-def _note_intent(run: Run, plan: PlanRecord, checkout: Checkout) -> None:
-    removed = AddressSet.parse(checkout.removed)
-    forgets = {str(removed.covering(address) or address) for address in map(parse, plan.forgets)}
-    moves = {str(parse(source)): str(parse(to)) for source, to in plan.moves.items()}
-    if run.writes:
-        run.forgets, run.moves = sorted(forgets), run.moves | moves
-
-
-def _check_edit(request: CheckedRequest) -> None:
-    """Its upload is judged too, but by then Terraform has reported success."""
-    txn, run, asked = request.txn, request.run, request.asked
-    targets, takes = list(map(parse, asked.targets)), list(map(parse, asked.takes))
-    with gate.judging(txn, gate_rules.consent(allow_dependents=asked.allow_dependents), []) as facts:
-        refilled = AddressSet(takes).roots  # a move inside a module takes nothing from it
-        facts.ended_shares = shares.emptied(
-            txn, [at for at in targets if at.is_root_call or at.root not in refilled]
-        )
-    if takes:
-        run.moves = {str(source): str(to) for source, to in zip(targets, takes, strict=False)}
-    else:
-        run.forgets = list(map(str, targets))
-
-
-def take_claims(request: CheckedRequest) -> list[str]:
-    txn, run, computed = request.txn, request.run, request.computed
-    project, run.claimed = run.project, True
-    project.repo, project.lost_run = run.repo or project.repo, ""
-    # Recorded before the apply, so that a share cannot be destroyed under a consumer that then crashes.
-    project.uses = sorted({*project.uses, *run.uses})
-    run.moves = run.moves | {
-        str(move.source): str(move.to) for move in computed.moves if move.source != move.to
-    }
-    orphan_data.prune_before_claiming(txn, request.view, computed.wanted)
-    notes = claims.take(txn, project, computed.wanted, reserve=False, run=run.id)
-    claims.remember_spent(txn, project, request.checkout)
-    return notes + shares.grant(txn, project, request.checkout, computed.scope, explicit=False)
 
 
 def _warnings(request: CheckedRequest) -> list[str]:

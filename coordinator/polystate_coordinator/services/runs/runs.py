@@ -16,6 +16,7 @@ from polystate_coordinator.services.base.transactions import Txn, changing, read
 from polystate_coordinator.services.history import adoption, shared_file
 from polystate_coordinator.services.ownership import conflicts, leases, projects
 from polystate_coordinator.services.runs import outcomes, permits
+from polystate_coordinator.services.runs.checked_request import CheckedRequest
 from polystate_coordinator.stack import Stack
 from polystate_core.errors import (
     BrokenState,
@@ -81,7 +82,7 @@ def _enqueue(txn: Txn, run: Run, project: str) -> None:
     leases.lapse(txn)
     run.project = projects.ensure(txn, project)
     # Checked now as well as at its turn, so that nobody waits only to be refused.
-    request = permits.CheckedRequest(txn, run)
+    request = CheckedRequest(txn, run)
     request.ask_for_locks()
     request.require_unblocked()
     txn.db.add(run)
@@ -161,7 +162,7 @@ def _try_under_native_lock(stack: Stack, run: Run) -> RunState:
 def _try_to_run(
     transaction: AbstractContextManager[Txn], number: int, *, has_native_lock: bool
 ) -> RunState | None:
-    """None where nothing but Terraform's own lock stands in the way."""
+    """None if the run could start, but Terraform's own lock must be taken first."""
     with transaction as txn:
         leases.lapse(txn)
         run = txn.db.get_one(Run, number)
@@ -175,7 +176,7 @@ def _try_to_run(
         if native and not has_native_lock and (is_due or revives):
             return None
         if is_due:
-            request = permits.CheckedRequest(txn, run)
+            request = CheckedRequest(txn, run)
             request.ask_for_locks()
             run.waiting_for = leases.waits_for(txn, run)
             if not run.waiting_for:

@@ -13,7 +13,8 @@ from polystate_coordinator.services.base import ledger
 from polystate_coordinator.services.base.transactions import Txn, changing, reading
 from polystate_coordinator.services.history import shared_file, versions
 from polystate_coordinator.services.ownership import claims, conflicts, gate, outputs
-from polystate_coordinator.services.runs import permits
+from polystate_coordinator.services.runs import approvals
+from polystate_coordinator.services.runs.checked_request import CheckedRequest
 from polystate_coordinator.stack import Stack
 from polystate_core.addresses import AddressSet
 from polystate_core.errors import BrokenState, Locked, Refused, WrongMoment
@@ -131,7 +132,7 @@ def _commit(txn: Txn, run: Run, stored: Stored, notes: list[str]) -> Upload:
             Kind.DROP, allow_dependents=asked.allow_dependents, allow_duplicates=asked.allow_duplicates
         )
         with gate.judging(txn, consent, notes):
-            notes += permits.take_claims(permits.CheckedRequest(txn, run))
+            notes += approvals.take_claims(CheckedRequest(txn, run))
             _merge(txn, run, scope, write)
     else:
         _merge(txn, run, scope, write)  # its plan was judged, and what it did has happened
