@@ -1,8 +1,5 @@
 """What one process works with: its settings, database, storage, queue and caches."""
 
-import secrets
-from contextlib import suppress
-
 from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError
 
@@ -13,10 +10,8 @@ from polystate_coordinator.queues import LocalQueue, RedisQueue
 from polystate_coordinator.records import State
 from polystate_coordinator.records.database import Database
 from polystate_coordinator.settings import Settings
-from polystate_coordinator.storage import Changed, Storage
-from polystate_coordinator.storage.folder import FolderStorage
-from polystate_coordinator.storage.native_lock import NativeLock
-from polystate_coordinator.storage.s3 import Aws, S3Storage, split_url
+from polystate_coordinator.storage import Blob, NativeLock
+from polystate_coordinator.storage.backends import Backends, check_conditional_puts
 from polystate_core.errors import Invalid, Unavailable
 
 
@@ -30,8 +25,8 @@ class Stack:
                 f"The data folder {settings.folder} cannot be used: {problem.strerror}.",
                 "Set POLYSTATE_DATA_DIR to a folder that you can write.",
             ) from None
-        self.aws = Aws()
-        self.storage = self._storage()
+        self.backends = Backends(settings)
+        self.storage = self.backends.own_storage()
         self.queue = (
             RedisQueue(settings.redis_url, settings.job_seconds) if settings.redis_url else LocalQueue()
         )
@@ -39,35 +34,17 @@ class Stack:
         self.issuers = Issuers()
         self.flushes: dict[int, SharedPass] = {}
 
-    def _storage(self) -> Storage:
-        if not self.settings.storage_url:
-            return FolderStorage(self.settings.folder)
-        return S3Storage(self.aws.client("s3"), *split_url(self.settings.storage_url), self.encryption)
-
-    @property
-    def encryption(self) -> dict[str, str]:
-        if key := self.settings.s3_kms_key_id:
-            return {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": key}
-        return {"ServerSideEncryption": self.settings.s3_encryption} if self.settings.s3_encryption else {}
-
-    def shelf(self, state: State) -> tuple[Storage, str]:
-        """Where a state's shared file is."""
+    def shared_file(self, state: State) -> Blob:
         if state.location is None:
-            return self.storage, f"states/{state.name}/terraform.tfstate"
-        return self.adopted_shelf(state.location, state.encryption)
-
-    def adopted_shelf(self, location: str, encryption: dict[str, str]) -> tuple[S3Storage, str]:
-        bucket, key = split_url(location)
-        return S3Storage(self.aws.client("s3"), bucket, "", encryption), key
+            return Blob(self.storage, f"states/{state.name}/terraform.tfstate")
+        return self.backends.for_url(state.location).file(state.location, state.backend_options)
 
     def native_lock(self, state: State) -> NativeLock | None:
+        """Only an adopted file has one, since plain Terraform writes no other."""
         if state.location is None:
             return None
-        storage, key = self.adopted_shelf(state.location, state.encryption)
-        dynamodb = self.aws.client("dynamodb") if state.lock_table else None
-        return NativeLock(
-            storage, key, f"polystate-{state.instance}", state.lock_file, state.lock_table, dynamodb
-        )
+        backend = self.backends.for_url(state.location)
+        return backend.native_lock(state.location, state.backend_options, f"polystate-{state.instance}")
 
     def check_database(self) -> None:
         try:
@@ -80,7 +57,7 @@ class Stack:
             ) from None
 
     def check_ready(self) -> None:
-        """For anyone who asks, so it names no host or bucket."""
+        """Its error reaches callers without a token, so it does not say where anything is."""
         part = "database"
         try:
             self.check_database()
@@ -90,15 +67,4 @@ class Stack:
             raise Unavailable(f"The {part} is not answering.") from None
 
     def check_storage(self) -> None:
-        key = f"probes/{secrets.token_hex(8)}"
-        first = self.storage.put_if(key, b"first", None)
-        try:
-            self.storage.put_if(key, b"second", first)
-            with suppress(Changed):
-                self.storage.put_if(key, b"third", None)
-                raise Invalid(
-                    "The storage ignores conditional puts, so two writers could overwrite each other.",
-                    "Use S3, or a server that honours If-Match and If-None-Match.",
-                )
-        finally:
-            self.storage.delete(key)
+        check_conditional_puts(self.storage)

@@ -207,7 +207,9 @@ def test_iam_policy_allows_every_call_and_no_other_action(adopt, moto):
         )
 
     for service in ("s3", "dynamodb"):
-        prod.stack.aws.client(service).meta.events.register("provide-client-params", note)
+        prod.stack.backends.for_url("s3://").aws.client(service).meta.events.register(
+            "provide-client-params", note
+        )
     prod.stack.check_storage()
     prod.project("a").apply({"module.a": 1})
     retention.expire(prod.stack, prod.id)

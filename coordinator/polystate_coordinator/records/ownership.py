@@ -1,6 +1,8 @@
 """States, their projects, and what each project owns and shares."""
 
+from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
 import msgspec
 from sqlalchemy import ForeignKey, Index, UniqueConstraint
@@ -18,26 +20,41 @@ class State(Base):
     id: Mapped[Id]
     name: Mapped[str] = mapped_column(unique=True)
     lineage: Mapped[str]
-    # Names this state's history in storage, and its hold on Terraform's lock.
+    # Names this state's history in storage, and is its id as the native lock's holder.
     instance: Mapped[str]
     adopting: Mapped[bool]
     created_at: Mapped[Created]
 
     version: Mapped[int]  # the newest recorded
     flushed: Mapped[int]  # the newest that the shared file is known to hold
-    etag: Mapped[str]
+    etag: Mapped[str]  # the shared file's tag when it was last read or put
     file_serial: Mapped[int]
     snapshot_version: Mapped[int]
     snapshot_key: Mapped[str]
 
-    # For a state adopted where it is.
-    location: Mapped[str | None] = mapped_column(unique=True)
+    location: Mapped[str | None] = mapped_column(unique=True)  # the URL of a file adopted where it is
+
+    # Use these three through `backend_options`.
     encryption: Mapped[dict[str, str]] = mapped_column(default=dict)
     lock_file: Mapped[bool] = mapped_column(default=False)
     lock_table: Mapped[str | None]
+
+    # Taking turns on the native lock with plain Terraform.
     lock_held: Mapped[bool] = mapped_column(default=False)
     lock_busy_since: Mapped[datetime | None]
     lock_released_at: Mapped[datetime | None]
+
+    @property
+    def backend_options(self) -> Mapping[str, Any]:
+        """What the backend of an adopted file asked to have stored. Nothing else reads it."""
+        return {"encryption": self.encryption, "lock_file": self.lock_file, "lock_table": self.lock_table}
+
+    @backend_options.setter
+    def backend_options(self, options: Mapping[str, Any]) -> None:
+        if unknown := options.keys() - self.backend_options.keys():
+            raise KeyError(f"No column stores the backend options {sorted(unknown)}.")
+        for name, value in options.items():
+            setattr(self, name, value)
 
     @property
     def blobs(self) -> str:

@@ -1,4 +1,4 @@
-"""Storage in a private folder."""
+"""Blobs in the data folder. It has no URL, so no file in it is adopted and it needs no native lock."""
 
 import fcntl
 import os

@@ -1,4 +1,4 @@
-"""A file's pieces, read as one stream. Joining a large state costs a third as much as sending it."""
+"""Content that comes in pieces. It is streamed, since joining a large state would add a third to a put's time."""
 
 import io
 from bisect import bisect_right

@@ -11,9 +11,9 @@ from polystate_core.findings import Report
 
 
 def examine(stack: Stack, state_id: int) -> Report:
-    # A file that no run can use is what the doctor is for.
+    # A broken file must still be examined.
     with suppress(BrokenState):
         shared_file.sync(stack, state_id)
     with reading(stack, state_id, contents=False) as txn:
-        storage, key = stack.shelf(txn.state)
-    return examination.examine(storage.get(key)[0])
+        shared = stack.shared_file(txn.state)
+    return examination.examine(shared.get()[0])

@@ -31,7 +31,7 @@ def current(stack: Stack, state_id: int, session: Session | None = None) -> Cach
         if cached and chain and chain[0][1] == cached.key and not any(expired for *_, expired in chain[1:]):
             file = cached.file
         else:
-            del cached
+            del cached  # free the old copy before loading the new one
             stack.cache.drop(state_id)
             file = _load(stack, db.get_one(State, state_id))
             chain = _chain(db, state_id, file.serial)
@@ -49,10 +49,10 @@ def _chain(db: Session, state_id: int, start: int) -> list[tuple[int, str, bool]
 
 
 def _load(stack: Stack, state: State) -> StateFile:
-    storage, key = stack.shelf(state)
+    shared = stack.shared_file(state)
     with suppress(Missing):
-        if storage.tag(key) == state.etag:
-            data, etag = storage.get(key)
+        if shared.tag() == state.etag:
+            data, etag = shared.get()
             if etag == state.etag:
                 return replace(statefile.parse(data), serial=state.flushed)
     return replace(statefile.parse(stack.storage.get(state.snapshot_key)[0]), serial=state.snapshot_version)

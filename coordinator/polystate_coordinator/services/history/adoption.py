@@ -1,6 +1,7 @@
 """Taking turns with the repos that still write an adopted state with plain Terraform.
 
-The lock is taken and released only under the file's mutex, and so are the locks of this state's writers.
+The native lock is held while any run may write. It is taken and released only under the shared file's mutex.
+Writing runs start under that mutex too, so none can start just as the lock is released.
 """
 
 from datetime import timedelta
@@ -25,7 +26,7 @@ def take_lock(stack: Stack, state: State) -> None:
         lock.acquire(now())
     except Locked:
         with changing(stack, state.id, SYSTEM) as txn:
-            txn.state.lock_busy_since = None  # they are having their turn
+            txn.state.lock_busy_since = None  # plain Terraform is having its turn
         raise
 
 
@@ -35,7 +36,7 @@ def release_lock_if_idle(stack: Stack, state: State) -> None:
         return
     with changing(stack, state.id, SYSTEM) as txn:
         leases.lapse(txn)
-        # After a put that failed half way the digest may be wrong, and plain Terraform could not read.
+        # A put that failed half way may have left the file unreadable to plain Terraform, so keep the lock.
         busy = leases.running_writers(txn) or (
             txn.state.flushed != txn.state.version and txn.state.lock_busy_since
         )
@@ -46,7 +47,7 @@ def release_lock_if_idle(stack: Stack, state: State) -> None:
 
 
 def is_their_turn(txn: Txn) -> bool:
-    """After the longest hold no writer starts, until the lock has been free long enough to be noticed."""
+    """Whether new writers must wait: from `max_hold_seconds` until the lock has been free for `turn_seconds`."""
     state = txn.state
     if not state.adopting or state.lock_busy_since is None:
         return False

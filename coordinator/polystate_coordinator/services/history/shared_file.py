@@ -19,9 +19,8 @@ from polystate_core.state.statefile import SERIAL_STEP, StateFile
 def sync(stack: Stack, state_id: int) -> None:
     """Before any use: the file is there, outside writes are known, and a crashed put is finished."""
     state = _row(stack, state_id)
-    storage, key = stack.shelf(state)
-    if state.flushed != state.version or storage.tag(key) != state.etag:
-        # While plain Terraform has the lock, the records alone serve the run.
+    if state.flushed != state.version or stack.shared_file(state).tag() != state.etag:
+        # While plain Terraform has the native lock, the put waits and the run is served from the records.
         with suppress(Locked):
             flush(stack, state_id)
     ledger.current(stack, state_id)
@@ -31,7 +30,7 @@ def flush(stack: Stack, state_id: int) -> None:
     """Return once the file holds every version recorded before the call. Waiting callers share one put."""
 
     def one_pass() -> None:
-        with _holding(stack, state_id):
+        with _file_mutex(stack, state_id):
             _catch_up(stack, state_id)
 
     stack.flushes.setdefault(state_id, SharedPass()).run(one_pass)
@@ -45,7 +44,7 @@ def editing(stack: Stack, state_id: int, actor: str, *, dry_run: bool = False) -
         with changing(stack, state_id, actor, dry_run=True) as txn:
             yield txn
         return
-    with _holding(stack, state_id):
+    with _file_mutex(stack, state_id):
         adoption.take_lock(stack, _row(stack, state_id))
         _catch_up(stack, state_id)
         ledger.current(stack, state_id)
@@ -58,24 +57,23 @@ def pull(stack: Stack, state_id: int, actor: str) -> bytes:
     sync(stack, state_id)
     with changing(stack, state_id, actor) as txn:
         txn.audit("state.pulled")
-    storage, key = stack.shelf(txn.state)
-    return storage.get(key)[0]
+    return stack.shared_file(txn.state).get()[0]
 
 
 def rebuild(stack: Stack, state_id: int, actor: str) -> list[str]:
-    """Write a missing or ruined file again from the history."""
-    with _holding(stack, state_id):
+    """Write a missing or damaged file again from the history."""
+    with _file_mutex(stack, state_id):
         state = _row(stack, state_id)
         adoption.take_lock(stack, state)
         with suppress(BrokenState):
             _read(stack, state)
             raise WrongMoment(f"The shared file of {state.name} is in order, so there is nothing to rebuild.")
-        storage, key = stack.shelf(state)
         notes, etag = [], None
         with suppress(Missing):
-            ruin, etag = storage.get(key)
-            aside = f"states/{state.name}/replaced/{state.version}-{len(ruin)}-{etag.strip(chr(34))}.tfstate"
-            stack.storage.put(aside, ruin)
+            damaged, etag = stack.shared_file(state).get()
+            unquoted = etag.strip('"')
+            aside = f"states/{state.name}/replaced/{state.version}-{len(damaged)}-{unquoted}.tfstate"
+            stack.storage.put(aside, damaged)
             notes.append(f"The file that was there is kept in the coordinator's storage as {aside}.")
         _put(stack, state, etag)
         with changing(stack, state_id, actor) as txn:
@@ -85,7 +83,8 @@ def rebuild(stack: Stack, state_id: int, actor: str) -> list[str]:
 
 
 @contextmanager
-def _holding(stack: Stack, state_id: int) -> Iterator[None]:
+def _file_mutex(stack: Stack, state_id: int) -> Iterator[None]:
+    """Keeps our other processes from the file. Plain Terraform is kept out by the native lock."""
     with stack.database.mutex(f"file-{state_id}"):
         try:
             yield
@@ -101,8 +100,7 @@ def _row(stack: Stack, state_id: int) -> State:
 def _catch_up(stack: Stack, state_id: int) -> None:
     for retries_left in (2, 1, 0):
         state = _row(stack, state_id)
-        storage, key = stack.shelf(state)
-        if storage.tag(key) != state.etag:
+        if stack.shared_file(state).tag() != state.etag:
             state = _absorb(stack, state)
         if state.flushed == state.version:
             return
@@ -125,10 +123,10 @@ def _absorb(stack: Stack, state: State) -> State:
 
 
 def _read(stack: Stack, state: State) -> tuple[StateFile, str]:
-    # Terraform reads "no state" as leave to create everything again, so this is never served as empty.
-    storage, key = stack.shelf(state)
+    # A missing file is an error, not an empty state: Terraform would plan to create everything again.
+    shared = stack.shared_file(state)
     try:
-        data, etag = storage.get(key)
+        data, etag = shared.get()
         found = statefile.parse(data)
         if found.lineage == state.lineage:
             return found, etag
@@ -146,15 +144,13 @@ def _read(stack: Stack, state: State) -> tuple[StateFile, str]:
 
 def _put(stack: Stack, state: State, expected: str | None) -> None:
     file = ledger.current(stack, state.id).file
-    # A step for each version, so that after a crash the serial tells which of them the file has reached.
+    # The serial rises one step for each version, so after a crash it tells which version the file holds.
     serial = state.file_serial + max(1, SERIAL_STEP * (file.serial - state.flushed))
     data = replace(file, serial=serial).pieces()
-    storage, key = stack.shelf(state)
-    etag = storage.put_if(key, data, expected)
-    if lock := stack.native_lock(state):
-        lock.record_digest(data)
+    # An adopted file is put through its native lock, which every caller has taken.
+    etag = (stack.native_lock(state) or stack.shared_file(state)).put_if(data, expected)
     with changing(stack, state.id, SYSTEM) as txn:
-        # A process that lost the mutex with its connection must not record a put that has been overtaken.
+        # A dropped database connection frees the mutex, so another process may have recorded a newer put.
         if txn.state.etag == state.etag:
             txn.state.etag, txn.state.file_serial = etag, serial
             txn.state.flushed = max(txn.state.flushed, file.serial)

@@ -12,9 +12,9 @@ from polystate_coordinator.records import Sighting, State, Version
 from polystate_coordinator.services.base import audit, jobs
 from polystate_coordinator.services.base.transactions import changing
 from polystate_coordinator.stack import Stack
-from polystate_coordinator.storage import Missing
+from polystate_coordinator.storage import Missing, backends
 from polystate_core import jsontext
-from polystate_core.errors import Invalid, NotFound, TooLarge, WrongMoment
+from polystate_core.errors import NotFound, TooLarge, WrongMoment
 from polystate_core.listings import NewState, StateRow
 from polystate_core.state import statefile
 from polystate_core.state.statefile import StateFile
@@ -44,14 +44,12 @@ def _row(state: State) -> StateRow:
 
 def create(stack: Stack, actor: str, asked: NewState, source: bytes | None = None) -> StateRow:
     """An empty state, a copy of `source`, or the file at `asked.at`. An existing file is never overwritten."""
-    if (asked.lock != "tflock") != bool(asked.dynamodb_table) or (asked.dynamodb_table and not asked.at):
-        raise Invalid("--dynamodb-table goes with --at, and with --lock dynamodb or --lock both.")
+    backends.check_flags(asked)
     state = State(name=asked.name, instance=secrets.token_hex(8), location=asked.at, encryption={})
     with stack.database.mutex("new-state"):
         _require_new(stack, asked)
         if asked.at:
-            state.lock_file, state.lock_table = asked.lock != "dynamodb", asked.dynamodb_table
-            _inspect_adopted(stack, state, asked.at)
+            _inspect_adopted(stack, state, asked.at, asked)
         data, state.etag, found = _find_or_put(stack, state, source)
         state.lineage, state.file_serial = found.lineage, found.serial
         state.adopting = bool(asked.at or found.groups or found.outputs)
@@ -78,28 +76,19 @@ def _require_new(stack: Stack, asked: NewState) -> None:
             raise WrongMoment(f"{asked.at} is state {other.name} already.", "Nothing was changed.")
 
 
-def _inspect_adopted(stack: Stack, state: State, location: str) -> None:
-    storage, key = stack.adopted_shelf(location, {})
-    try:
-        size, encryption = storage.describe(key) if key else (0, {})
-    except Missing:
-        size, encryption = 0, {}
-    if not size:
-        raise Invalid(
-            f"There is no state at {location}.", "Give the bucket and key of your `s3` backend block."
-        )
+def _inspect_adopted(stack: Stack, state: State, url: str, asked: NewState) -> None:
+    size, state.backend_options = stack.backends.for_url(url).inspect(url, asked)
     if size > stack.settings.max_upload_mb * 2**20:
-        raise TooLarge(f"{location} is larger than POLYSTATE_MAX_UPLOAD_MB allows.")
-    state.encryption = encryption or stack.encryption
+        raise TooLarge(f"{url} is larger than POLYSTATE_MAX_UPLOAD_MB allows.")
     if lock := stack.native_lock(state):
-        lock.release()  # holds nothing yet, but proves that the lock can be read
+        lock.release()  # nothing is held yet: this only checks that the lock can be read
 
 
 def _find_or_put(stack: Stack, state: State, source: bytes | None) -> tuple[bytes, str, StateFile]:
-    storage, key = stack.shelf(state)
+    shared = stack.shared_file(state)
     depth = stack.settings.max_json_depth
     with suppress(Missing):
-        data, etag = storage.get(key)
+        data, etag = shared.get()
         found = statefile.parse(data, max_depth=depth)
         if source is not None and source != data:
             raise WrongMoment(
@@ -112,7 +101,7 @@ def _find_or_put(stack: Stack, state: State, source: bytes | None) -> tuple[byte
     if source is None or not found.lineage or jsontext.as_utf8(source) is not source:
         found = replace(found, lineage=found.lineage or str(uuid.uuid4()))
         source = found.render()
-    return source, storage.put_if(key, source, None), found
+    return source, shared.put_if(source, None), found
 
 
 def finish_adoption(stack: Stack, state_id: int, actor: str) -> StateRow:

@@ -1,4 +1,4 @@
-"""One suite for both storages, and one for both databases."""
+"""One suite for both databases."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,18 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from polystate_coordinator.records import Base, Event, Schedule
 from polystate_coordinator.records.database import Database
 from polystate_coordinator.records.schema import migrate
-from polystate_coordinator.storage import Changed, Missing
-from polystate_coordinator.storage.folder import FolderStorage
-from polystate_coordinator.storage.s3 import S3Storage
 from polystate_core.errors import Invalid
-
-
-@pytest.fixture(params=["folder", "s3"])
-def storage(request, tmp_path):
-    if request.param == "folder":
-        return FolderStorage(tmp_path)
-    minio = request.getfixturevalue("minio")
-    return S3Storage(minio.client(), minio.new_bucket(), "some/prefix", {})
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -35,48 +24,6 @@ def connect(request, tmp_path):
     yield lambda: opened.append(Database(url, tmp_path)) or migrate(opened[-1]) or opened[-1]
     for database in opened:
         database.close()
-
-
-def test_object_reads_back_with_its_tag_until_it_is_deleted(storage):
-    assert storage.tag("a/b") is None
-    tag = storage.put("a/b", b"one")
-    assert (storage.get("a/b"), storage.tag("a/b")) == ((b"one", tag), tag)
-    storage.delete("a/b")
-    storage.delete("a/b")
-    with pytest.raises(Missing):
-        storage.get("a/b")
-
-
-def test_conditional_put_needs_the_tag_that_is_there(storage):
-    first = storage.put_if("key", b"one", None)
-    second = storage.put_if("key", b"two", first)
-    for stale in (None, first):
-        with pytest.raises(Changed):
-            storage.put_if("key", b"three", stale)
-    assert storage.get("key")[0] == b"two"
-    storage.delete("key")
-    with pytest.raises(Changed):
-        storage.put_if("key", b"back from the dead", second)
-
-
-def test_racing_conditional_puts_have_one_winner(storage):
-    tag = storage.put("key", b"start")
-
-    def race(number):
-        try:
-            return storage.put_if("key", b"%d" % number * 1000, tag)
-        except Changed:
-            return None
-
-    with ThreadPoolExecutor(8) as pool:
-        assert [won for won in pool.map(race, range(8)) if won] == [storage.tag("key")]
-
-
-def test_listing_goes_past_one_page_and_stays_under_its_prefix(storage):
-    keys = [f"many/{number:04}" for number in range(1005)]
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda key: storage.put(key, b""), [*keys, "many-more/x"]))
-    assert [key for key, _ in storage.list("many/")] == keys
 
 
 def test_migrations_build_exactly_the_schema_of_the_records_even_when_started_together(connect):
@@ -126,9 +73,3 @@ def test_audit_trail_is_append_only(connect, statement):
         db.add(Event(kind="k", actor="a"))
     with pytest.raises(DBAPIError, match="append-only"), database.write() as db:
         db.execute(text(statement))
-
-
-def test_pieces_are_stored_as_one_object(storage):
-    pieces = [b"", b"a" * 3_000_000, b"", b",", b"b" * 70_000]
-    storage.put_if("key", pieces, None)
-    assert storage.get("key")[0] == b"".join(pieces)

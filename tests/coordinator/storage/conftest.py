@@ -1,0 +1,36 @@
+"""A backend joins both contract suites with a line in `PLACES`, or one for each way in which it locks."""
+
+from functools import partial
+
+import pytest
+
+from polystate_coordinator.settings import Settings
+from polystate_coordinator.storage.backends import BACKENDS, Backends
+
+
+def s3(server_name, lock, request):
+    server = request.getfixturevalue(server_name)
+    for name, value in server.env.items():
+        request.getfixturevalue("monkeypatch").setenv(name, value)
+    table = None if lock == "tflock" else server.new_lock_table()
+    return f"s3://{server.new_bucket()}/some/prefix", {"lock": lock, "dynamodb_table": table}
+
+
+# Each gives the URL of an empty place, and the fields of `NewState` that adopt a file there.
+# The blob suite uses the one that is named after a scheme in `BACKENDS`.
+PLACES = {
+    "s3": partial(s3, "minio", "tflock"),
+    "s3-dynamodb": partial(s3, "moto", "dynamodb"),
+    "s3-both": partial(s3, "moto", "both"),
+}
+
+
+@pytest.fixture(params=PLACES)
+def place(request):
+    return PLACES[request.param](request)
+
+
+@pytest.fixture(params=["folder", *BACKENDS])
+def storage(request, tmp_path):
+    url = "" if request.param == "folder" else PLACES[request.param](request)[0]
+    return Backends(Settings(data_dir=str(tmp_path), storage_url=url)).own_storage()
