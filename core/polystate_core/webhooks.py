@@ -1,14 +1,10 @@
-"""Webhooks: which events are sent, and what is said about them."""
+"""Webhooks: which events can be sent, and the types that the API takes and returns."""
 
-import hashlib
-import hmac
 from datetime import datetime
 from typing import Annotated, Literal, get_args
 
-import msgspec
 from msgspec import Struct
 
-from polystate_core.listings import EventRow
 from polystate_core.protocol import one_of
 from polystate_core.wire import Line, Name, Request
 
@@ -37,18 +33,3 @@ class WebhookRow(Struct):
 class IssuedWebhook(Struct):
     id: int
     secret: str
-
-
-def body(event: EventRow, form: str, link: str) -> bytes:
-    if form == "json":
-        return msgspec.json.encode({**msgspec.structs.asdict(event), "link": link or None})
-    about = ", ".join(filter(None, [event.state, event.project, event.address]))
-    text = f"polystate {event.kind} ({about}): {event.detail} {link}".strip()
-    # Slack reads <!channel> and <url|label> in any text, and these three escapes are all that it knows.
-    escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return msgspec.json.encode({"text": escaped, "mrkdwn": False})
-
-
-def signature(secret: str, timestamp: int, content: bytes) -> str:
-    """The time is signed too, so that a receiver can refuse a replay."""
-    return "sha256=" + hmac.new(secret.encode(), b"%d.%s" % (timestamp, content), hashlib.sha256).hexdigest()

@@ -1,15 +1,18 @@
-"""Sending one event to one webhook."""
+"""Sending one event to one webhook: its body, its signature and the request."""
 
+import hashlib
+import hmac
 import time
 
+import msgspec
 import requests
 
 from polystate_coordinator.records import Event, Webhook
 from polystate_coordinator.services.base import audit
 from polystate_coordinator.services.base.webhooks import host_of
 from polystate_coordinator.stack import Stack
-from polystate_core import webhooks
 from polystate_core.errors import Unavailable
+from polystate_core.listings import EventRow
 
 
 def send(stack: Stack, hook_id: int, event_id: int) -> None:
@@ -18,14 +21,15 @@ def send(stack: Stack, hook_id: int, event_id: int) -> None:
     if hook is None:
         return
     public_url = stack.settings.public_url.rstrip("/")
-    content = webhooks.body(event, hook.format, public_url and f"{public_url}/console/states/{event.state}")
+    link = public_url and f"{public_url}/console/states/{event.state}"
+    content = _json_body(event, link) if hook.format == "json" else _slack_body(event, link)
     timestamp = int(time.time())
     headers = {
         "Content-Type": "application/json",
         "Polystate-Event": event.kind,
         "Polystate-Delivery": str(event.id),
         "Polystate-Timestamp": str(timestamp),
-        "Polystate-Signature": webhooks.signature(hook.secret, timestamp, content),
+        "Polystate-Signature": _signature(hook.secret, timestamp, content),
     }
     try:
         # No redirect is followed: only the address that an admin set may be called.
@@ -37,3 +41,20 @@ def send(stack: Stack, hook_id: int, event_id: int) -> None:
         problem = type(failure).__name__  # its text holds the address, which may be a secret
     if problem:
         raise Unavailable(f"{host_of(hook.url)} did not take the event ({problem}).")
+
+
+def _json_body(event: EventRow, link: str) -> bytes:
+    return msgspec.json.encode({**msgspec.structs.asdict(event), "link": link or None})
+
+
+def _slack_body(event: EventRow, link: str) -> bytes:
+    about = ", ".join(filter(None, [event.state, event.project, event.address]))
+    text = f"polystate {event.kind} ({about}): {event.detail} {link}".strip()
+    # Slack acts on <!channel> and <url|label> in any text. It has only these three escapes.
+    escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return msgspec.json.encode({"text": escaped, "mrkdwn": False})
+
+
+def _signature(secret: str, timestamp: int, content: bytes) -> str:
+    """The time is signed too, so that a receiver can refuse a replay."""
+    return "sha256=" + hmac.new(secret.encode(), b"%d.%s" % (timestamp, content), hashlib.sha256).hexdigest()
