@@ -1,19 +1,36 @@
-"""Telling a worker that a recorded job is waiting. A lost call only delays the job."""
+"""The seam between the coordinator and the workers: the names that they share, and the queue between them.
+
+The workers import the coordinator, so the coordinator can only name their code, and does so only here.
+A job is a row in the database. The queue says that one is waiting, so a lost message only delays it.
+"""
 
 import logging
+import pkgutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
 
 from polystate_core.errors import Invalid, Unavailable
 
 log = logging.getLogger(__name__)
 
+# What the workers can be asked to do. These are stored in the jobs table.
+JobName = Literal["sweep", "leases", "retention", "tidy", "webhook"]
+
+# With Redis: the queue, and the function that RQ calls with a job's id. Queued jobs hold both across an upgrade.
 QUEUE = "polystate"
-_PERFORM = "polystate_workers.jobs.perform_queued"
+PERFORM_JOB = "polystate_workers.jobs.perform_queued"
+
+# Without Redis: the function that each coordinator process calls, with its stack, to run the jobs itself.
+START_JOB_THREAD = "polystate_workers.local.start"
+
+
+def start_job_thread(stack: object) -> None:
+    pkgutil.resolve_name(START_JOB_THREAD)(stack)
 
 
 class LocalQueue:
-    """Without Redis, a thread of the coordinator waits on this."""
+    """Without Redis, the coordinator's job thread waits on `wake`."""
 
     def __init__(self) -> None:
         self.wake = threading.Event()
@@ -27,7 +44,7 @@ class LocalQueue:
 
 class RedisQueue:
     def __init__(self, url: str, job_seconds: float) -> None:
-        # Imported here: a coordinator without Redis never pays for them.
+        # Slow to import, and a coordinator without Redis does not need them.
         from redis import Redis
         from rq import Queue
         from rq.serializers import JSONSerializer
@@ -56,7 +73,7 @@ class RedisQueue:
 
     def _send(self, job_id: int) -> None:
         try:
-            self._queue.enqueue(_PERFORM, job_id, result_ttl=0, failure_ttl=3600, ttl=3600)
+            self._queue.enqueue(PERFORM_JOB, job_id, result_ttl=0, failure_ttl=3600, ttl=3600)
         except Exception as problem:
             log.warning(
                 "Redis did not take job %s (%s); the schedule will retry", job_id, type(problem).__name__

@@ -1,19 +1,17 @@
 """Serving the application with gunicorn."""
 
 import gc
-import pkgutil
 import socket
 
 from flask import Flask
 from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
 
+from polystate_coordinator import queues
 from polystate_coordinator.app import create_app
 from polystate_coordinator.settings import Settings
 from polystate_coordinator.stack import Stack
 from polystate_core.errors import Invalid
-
-_RUN_JOBS_HERE = "polystate_workers.local:start"
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -59,10 +57,10 @@ class Server(BaseApplication):  # type: ignore[misc]
             self.cfg.set(name, value)
 
     def load(self) -> Flask:
-        """In each process, after the fork: connections and threads must not cross one."""
+        """Runs in each process after the fork, because connections and threads do not survive a fork."""
         stack = Stack(self._settings)
         if not self._settings.redis_url:
-            pkgutil.resolve_name(_RUN_JOBS_HERE)(stack)
+            queues.start_job_thread(stack)
         app = create_app(stack)
-        gc.freeze()  # or a request now and then waits while all the loaded code is searched for garbage
+        gc.freeze()  # keeps the collector from rescanning all loaded code in the middle of a request
         return app

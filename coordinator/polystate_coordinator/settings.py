@@ -26,7 +26,7 @@ class Settings(Struct, frozen=True):
     s3_encryption: Literal["", "AES256", "aws:kms"] = ""
     s3_kms_key_id: str = ""
     public_url: str = ""
-    proxies: Annotated[int, Meta(ge=0)] = 0  # how many reverse proxies to believe
+    proxies: Annotated[int, Meta(ge=0)] = 0  # how many reverse proxies are trusted to set X-Forwarded-*
 
     lease_seconds: Period = 60
     grace_seconds: Seconds = 86400

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class _Worker(SimpleWorker):
-    """It forks for no job, so each sweep finds its state already split in the cache."""
+    """Runs jobs in this process, without forking, so that parsed states stay cached between jobs."""
 
     asked_to_stop = False
     max_connection_wait_time = 5.0
@@ -52,7 +52,7 @@ def worker() -> None:
 
 
 def _work(url: str) -> None:
-    """RQ gives up when Redis goes away at the wrong moment."""
+    """RQ's loop can end when Redis goes away, so the caller starts it again."""
     try:
         _Worker([QUEUE], connection=Redis.from_url(url), serializer=JSONSerializer).work(
             logging_level="WARNING"

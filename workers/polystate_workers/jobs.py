@@ -1,15 +1,17 @@
-"""The jobs, and one attempt at one of them. RQ workers and a lone coordinator both run these."""
+"""The jobs, and one attempt at one of them. RQ workers and a coordinator without Redis both run these."""
 
 import logging
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cache
+from typing import cast
 
 import msgspec
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
 from polystate_coordinator import logs
+from polystate_coordinator.queues import JobName
 from polystate_coordinator.records import Job, now
 from polystate_coordinator.services.admin import sweeps
 from polystate_coordinator.services.base import audit
@@ -30,12 +32,12 @@ def _mark_lapsed_leases(stack: Stack, job: Job) -> None:
     state_id = states.find(stack, job.subject)
     with changing(stack, state_id, SYSTEM) as txn:
         leases.lapse(txn)
-    # It also finishes a put that a crash cut off, and lets go of Terraform's lock.
+    # A flush finishes a put that a crash cut off, and releases the native lock if no run needs it.
     if txn.state.lock_held or txn.state.flushed != txn.state.version:
         shared_file.flush(stack, state_id)
 
 
-JOBS: dict[str, Callable[[Stack, Job], object]] = {
+JOBS: dict[JobName, Callable[[Stack, Job], object]] = {
     "sweep": lambda stack, job: sweeps.sweep(stack, states.find(stack, job.subject), job.actor),
     "leases": _mark_lapsed_leases,
     "retention": lambda stack, job: retention.expire(stack, states.find(stack, job.subject)),
@@ -50,7 +52,7 @@ def worker_stack() -> Stack:
 
 
 def perform_queued(job_id: int) -> None:
-    """What RQ calls."""
+    """RQ calls this by the name in `queues.PERFORM_JOB`, so it must not move."""
     perform(worker_stack(), job_id)
 
 
@@ -65,7 +67,7 @@ def perform(stack: Stack, job_id: int) -> None:
         return
     logs.context.set({"job": job.id, "name": job.name, "subject": job.subject})
     try:
-        result = JOBS[job.name](stack, job)
+        result = JOBS[cast(JobName, job.name)](stack, job)
     except Exception as problem:
         known = isinstance(problem, PolystateError)
         # Only our own messages are sure to hold no state value.

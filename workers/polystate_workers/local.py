@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def start(stack: Stack) -> None:
+    """The coordinator calls this by the name in `queues.START_JOB_THREAD`."""
     threading.Thread(target=_keep_going, args=[stack], name="jobs", daemon=True).start()
 
 
@@ -28,7 +29,7 @@ def _keep_going(stack: Stack) -> None:
             if isinstance(queue, LocalQueue):
                 queue.wake.clear()
                 run_due(stack)
-                # A pause either way, so that a burst of runs shares one sweep.
+                # Pause even if woken at once, so that a burst of runs shares one sweep.
                 time.sleep(0.1)
                 queue.wake.wait(schedule.TICK_SECONDS)
                 continue

@@ -1,10 +1,11 @@
-"""Deciding which jobs are due. Every worker keeps the schedule, and the database lets one win each turn."""
+"""Deciding which jobs are due. Every worker does this, and a database mutex stops two from adding the same job."""
 
 from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import ColumnElement, or_, select, update
 from sqlalchemy.orm import Session
 
+from polystate_coordinator.queues import JobName
 from polystate_coordinator.records import Job, Run, Schedule, State, now
 from polystate_coordinator.services.base import jobs as recorded
 from polystate_coordinator.stack import Stack
@@ -24,14 +25,14 @@ def tick(stack: Stack) -> None:
 def _add_periodic(stack: Stack) -> None:
     settings = stack.settings
     hourly = settings.sweep_seconds * 12
-    periods = {
+    periods: dict[JobName, float] = {
         "leases": settings.lease_seconds / 2,
         "sweep": settings.sweep_seconds,
         "retention": hourly,
         "tidy": hourly,
     }
 
-    def due(db: Session) -> list[str]:
+    def due(db: Session) -> list[JobName]:
         last = {row.name: row.last_at for row in db.scalars(select(Schedule))}
         return [
             name
@@ -49,7 +50,7 @@ def _add_periodic(stack: Stack) -> None:
                 recorded.add(db, name, subject)
 
 
-def _subjects(db: Session, name: str) -> list[str]:
+def _subjects(db: Session, name: JobName) -> list[str]:
     if name == "tidy":
         return [""]
     query = select(State.name).order_by(State.id)
@@ -78,7 +79,7 @@ def due_jobs(stack: Stack, *conditions: ColumnElement[bool]) -> list[int]:
 
 
 def _dispatch(stack: Stack) -> None:
-    """Again and again while a job waits, since Redis may have lost it."""
+    """A job that is still waiting is sent again, since Redis may have lost it."""
     cutoff = now() - timedelta(seconds=min(stack.settings.sweep_seconds, 30))
     if ids := due_jobs(stack, or_(Job.dispatched_at.is_(None), Job.dispatched_at < cutoff)):
         with stack.database.write() as db:

@@ -1,9 +1,10 @@
-"""Asking for background work, and showing how it went. Jobs are named here and defined by the workers."""
+"""Asking for background work, and showing how it went. The workers do it: see `queues`."""
 
 import msgspec
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from polystate_coordinator.queues import JobName
 from polystate_coordinator.records import Job, now
 from polystate_coordinator.services.base.transactions import SYSTEM, Txn, changing
 from polystate_coordinator.stack import Stack
@@ -11,8 +12,8 @@ from polystate_core.errors import NotFound
 from polystate_core.listings import JobFilter, JobRow, Sweep
 
 
-def add(db: Session, name: str, subject: str, actor: str = SYSTEM) -> Job:
-    """One job serves every request that comes while it waits."""
+def add(db: Session, name: JobName, subject: str, actor: str = SYSTEM) -> Job:
+    """Record a job, or reuse the same one if it is still waiting."""
     waiting = select(Job).where(Job.status == "queued", Job.name == name, Job.subject == subject)
     job = db.scalars(waiting.limit(1).with_for_update()).first() or Job(
         name=name, subject=subject, actor=actor
@@ -24,7 +25,7 @@ def add(db: Session, name: str, subject: str, actor: str = SYSTEM) -> Job:
     return job
 
 
-def enqueue(txn: Txn, name: str, actor: str = SYSTEM) -> Job:
+def enqueue(txn: Txn, name: JobName, actor: str = SYSTEM) -> Job:
     job = add(txn.db, name, txn.state.name, actor)
     if job.dispatched_at is None or actor != SYSTEM:
         job.dispatched_at = txn.now
