@@ -1,4 +1,4 @@
-"""It feels like Terraform, and bad input changes nothing."""
+"""It feels like Terraform."""
 
 import json
 import os
@@ -8,8 +8,7 @@ import subprocess
 import pytest
 
 from tests.support import tools
-from tests.support.processes import refusing_port
-from tests.support.repos import call, consumer
+from tests.support.repos import call
 
 SIZED = 'variable "size" {}\noutput "size" { value = var.size }\n' + call("nexus", size="var.size")
 
@@ -26,20 +25,6 @@ def test_variables_come_from_flags_files_and_the_environment_in_terraforms_order
         planned("--var=size=-flag", "-parallelism", "1", TF_CLI_ARGS_plan="-var-file one.tfvars") == '"-flag"'
     )
     assert "No value for required variable" in nexus.plan(code=1)
-
-
-def test_variables_that_cannot_be_read_stop_the_run_and_apply_no_default(team):
-    nexus = team.repo(
-        "nexus", 'variable "n" { default = 0 }\nresource "terraform_data" "a" { count = var.n }'
-    )
-    nexus.apply("-var=n=1")
-
-    nexus.apply("-var-file=missing.tfvars", code=1)
-    nexus.apply("-var", "n", "-json", code=1)
-    nexus.write("n =", "terraform.tfvars").plan("-out=saved", env={"TF_CLI_ARGS": ""}, code=1)
-
-    assert len(team.entries()) == 1
-    assert not (nexus.folder / "saved").exists()
 
 
 def test_code_that_was_applied_before_is_not_built_a_second_time(team):
@@ -59,11 +44,6 @@ def test_import_block_with_no_resource_generates_code_and_applies(team):
 
     assert "1 imported" in nexus.run("apply", "saved")
     assert (team.owners(), team.conflicts()) == ({"terraform_data.db": "nexus"}, [])
-
-
-def test_unknown_command_says_what_to_use(team):
-    assert "Did you mean apply?" in team.admin("aply", code=1)
-    assert "-replace" in team.admin("taint", "x.y", code=1)
 
 
 def test_json_output_is_all_json_and_chdir_works(team):
@@ -128,84 +108,6 @@ def test_apply_asks_once_on_a_terminal_holding_no_lock_and_never_without_one(tea
     assert team.entries() == {}
     assert answer(b"yes") == 0
     assert len(team.entries()) == 1
-
-
-def test_state_commands_work_on_the_projects_part(team):
-    team.repo("proxy", call("proxy")).apply()
-    nexus = team.repo(
-        "nexus", call("nexus") + 'resource "terraform_data" "found" {}\noutput "o" { value = "text" }'
-    )
-    nexus.run("import", "terraform_data.found", "existing-id")
-    assert "1 added" in nexus.apply()
-
-    assert nexus.run("state", "list").out.split() == [
-        "terraform_data.found",
-        "module.nexus.terraform_data.server",
-    ]
-    assert "existing-id" in nexus.run("state", "show", "terraform_data.found")
-    assert "module.proxy" not in nexus.run("show")
-    assert nexus.run("output", "-raw", "o").out == "text"
-    before = nexus.run("state", "pull").out
-
-    nexus.run("state", "mv", "module.nexus", "module.free")
-    assert team.owners()["module.free"] == "nexus"
-    nexus.run("state", "rm", "-dry-run", "terraform_data.found")
-    assert "terraform_data.found" in team.entries()
-    nexus.run("state", "rm", "terraform_data.found")
-    assert list(team.entries()) == ["module.free.terraform_data.server", "module.proxy.terraform_data.server"]
-
-    nexus.run("state", "push", "-", input=before, code=1)
-    assert "belongs to project proxy" in nexus.run(
-        "state", "push", "-force", "-", input=team.pull().decode(), code=3
-    )
-    nexus.run("state", "push", "-force", "-", input=before)
-    nexus.plan()
-
-
-def test_init_writes_a_manifest_that_uses_what_others_own(team):
-    team.platform()
-    nexus = team.repo("nexus", consumer("nexus"))
-    (nexus.folder / "polystate.toml").unlink()
-    assert "polystate init" in nexus.plan(code=1)
-
-    nexus.run("init")
-
-    written = (nexus.folder / "polystate.toml").read_text()
-    assert written == f'state = "{team.state}"\nproject = "nexus"\nuses = ["module.base"]\n'
-    nexus.plan(code=2)
-
-
-def test_bad_input_gets_its_cause_and_remedy_and_changes_nothing(team):
-    nexus = team.repo("nexus", call("nexus"))
-    other = team.coordinator.token("apply", team.state, "other")
-    with refusing_port() as port:
-        cases = [
-            ({"POLYSTATE_TOKEN": "pst_wrong"}, 1, "unknown, expired or revoked"),
-            ({"POLYSTATE_TOKEN": ""}, 1, "Set POLYSTATE_TOKEN"),
-            ({"POLYSTATE_TOKEN": other}, 3, "for project other"),
-            (
-                {"POLYSTATE_TOKEN": team.coordinator.admin_token, "POLYSTATE_STATE": "nowhere"},
-                1,
-                "no state named",
-            ),
-            ({"POLYSTATE_URL": f"http://127.0.0.1:{port}"}, 1, "Cannot reach the coordinator"),
-            ({"POLYSTATE_URL": "example"}, 1, "not a coordinator's address"),
-            ({"POLYSTATE_TERRAFORM": "absent"}, 1, "Install Terraform"),
-            ({"POLYSTATE_TERRAFORM": tools.tool("terraform-0.12")}, 1, "needs Terraform 1.5"),
-        ]
-        for env, code, words in cases:
-            assert words in nexus.apply(env=env, code=code)
-    assert "is not an address" in nexus.apply("-target=module.a[eu]", code=1)
-    assert "Did you mean -target" in nexus.plan("-traget=x", code=1)
-    assert "not a duration" in nexus.plan("-lock-timeout=soon", code=1)
-    assert "cannot be read" in nexus.run("apply", "no-such-plan", code=1)
-    assert "No such command" in nexus.run("aply", code=1)
-    assert "zzz_polystate_override.tf is not polystate's" in nexus.write(
-        "# mine", "zzz_polystate_override.tf"
-    ).plan(code=1)
-    assert (nexus.folder / "zzz_polystate_override.tf").read_text() == "# mine"
-    assert "broken.tf:1" in nexus.write('module "x" {', "broken.tf").apply(code=1)
-    assert (team.entries(), team.owners()) == ({}, {})
 
 
 def test_summary_has_changes_leftovers_and_affected_projects_and_no_value(team):

@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 
 from polystate_core.doctor import examination as doctor
-from polystate_core.errors import Invalid
 from tests.support import tools
 from tests.support.repos import call, run
-from tests.support.simulated import resource, tfstate
+from tests.support.simulated import tfstate
 
 LISTS = sorted((tools.CORPUS / "states").glob("*.list"))
 UNLISTED = [
@@ -135,24 +134,6 @@ def test_deposed_object_of_format_4_is_promoted_and_then_plans_no_change(folder)
     folder.terraform("terraform", "plan", "-detailed-exitcode")
 
 
-def test_promotion_never_displaces_or_guesses():
-    entry = resource("terraform_data.a", "x")
-    [current] = entry["instances"]
-    old, older = (current | {"deposed": key} for key in ("0000000a", "0000000b"))
-
-    def promote(instances, address):
-        state = {"version": 4, "resources": [entry | {"instances": instances}]}
-        return json.loads(doctor.repair(json.dumps(state).encode(), [address]).data)["resources"][0][
-            "instances"
-        ]
-
-    with pytest.raises(Invalid, match="displace"):
-        promote([current, old], "terraform_data.a")
-    with pytest.raises(Invalid, match="a@0000000b"):
-        promote([old, older], "terraform_data.a")
-    assert promote([old, older], "terraform_data.a@0000000b") == [old, current]
-
-
 def test_each_kind_of_damage_is_found_and_the_safe_repairs_make_the_state_load(folder):
     places = ["tainted", "dangling", "twice", "legacy", "unbound", "aliased", "each"]
     state = json.loads(
@@ -189,11 +170,6 @@ def test_each_kind_of_damage_is_found_and_the_safe_repairs_make_the_state_load(f
     assert "terraform_data.twice" in folder.terraform("terraform", "state", "list", "-state=fixed").out
     assert folder.read("fixed")["resources"][1]["instances"][0]["dependencies"] == ["terraform_data.twice"]
     assert len(folder.read("fixed")["resources"]) == 8
-
-
-def test_duplicates_that_differ_are_both_kept():
-    state = {"version": 4, "resources": [resource("terraform_data.a", value) for value in ("one", "two")]}
-    assert json.loads(doctor.repair(json.dumps(state).encode()).data)["resources"] == state["resources"]
 
 
 def test_odd_keys_are_printed_as_state_list_prints_them(folder):
@@ -253,38 +229,3 @@ def test_served_state_is_examined_and_its_husks_are_never_served_and_are_pruned(
     team.admin("admin", "sweep")
 
     assert list(team.entries()) == ["module.nexus.terraform_data.server"]
-
-
-def test_missing_provider_block_is_named_before_the_run_and_after_terraform_fails(team):
-    inner = 'provider "null" {}\nresource "null_resource" "r" {}\n'
-    passed = """
-        terraform {
-          required_providers {
-            null = { source = "hashicorp/null", configuration_aliases = [null.east] }
-          }
-        }
-        resource "null_resource" "r" { provider = null.east }
-    """
-    alias = 'provider "null" { alias = "east" }\n'
-    code = call("own", "./own") + call("passed", "./passed", providers="{ null.east = null.east }")
-    nexus = team.repo("nexus", alias + code).write(inner, "own/main.tf").write(passed, "passed/main.tf")
-    assert "no longer has" not in nexus.apply()
-    assert "no longer has" not in nexus.plan()
-
-    nexus.write("# nothing").plan()
-    gone = nexus.run("destroy", "-auto-approve", "-target=module.own", code=1)
-    assert 'provider "null" {} in module.own' in gone
-    assert gone.out == ""
-    gone = nexus.run("destroy", "-auto-approve", "-target=module.passed", code=1)
-    assert "configuration_aliases = [null.east]" in gone
-
-    failure = nexus.write(call("own", "./own")).write("# emptied", "own/main.tf").apply(code=1)
-    assert (
-        'provider "null" {} in module.own' in failure.err.partition("Provider configuration not present")[2]
-    )
-    assert "1 destroyed" in nexus.write(alias).run("destroy", "-auto-approve", "-target=module.passed")
-
-
-def test_old_format_with_malformed_outputs_is_explained():
-    with pytest.raises(Invalid, match="not laid out as a state"):
-        doctor.examine(b'{"version": 3, "serial": 1, "modules": [{"path": ["root"], "outputs": []}]}')

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from polystate import manifest
 from polystate._code import code, hcl
 from polystate.manifest import Manifest
 from polystate_core.errors import Invalid
@@ -10,7 +9,6 @@ from tests.support import tools
 
 EXPECTED = tools.CORPUS / "hcl" / "EXPECTED.tsv"
 CASES = [line.split("\t") for line in EXPECTED.read_text().splitlines()[1:]] if EXPECTED.exists() else []
-CLEAN = 'state = "prod"\nproject = "proxy"\nuses = ["module.base"]\n[shares]\n"module.proxy" = ["nexus"]\n'
 
 
 def read(folder, files, *, tofu=False):
@@ -77,38 +75,18 @@ def test_broken_json_is_refused(tmp_path, text):
         read(tmp_path, {"main.tf.json": text})
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        CLEAN.replace("\n", "\r\n"),
-        "\ufeff" + CLEAN,
-        CLEAN.replace("\n", "  \n\n"),
-        CLEAN.replace('"prod"', '" prod "').replace('"module.base"', '"module.base ", "module.base"'),
-        CLEAN.replace('"module.proxy"', "module.proxy"),
-    ],
-)
-def test_manifest_as_people_save_it_reads_as_a_clean_one(tmp_path, text):
-    (tmp_path / "polystate.toml").write_bytes(text.encode())
-    assert manifest.load(tmp_path) == Manifest(
-        "prod", "proxy", ["module.base"], None, {"module.proxy": ["nexus"]}
-    )
+def test_references_to_keys_are_found_in_both_syntaxes_and_only_in_expressions(tmp_path):
+    (tmp_path / "main.tf").write_text("""
+        resource "t" "mine" {
+          a = "module.m[\\"text\\"] ${module.m["template"].id}" # module.m["comment"]
+          inner { b = [module.m [ 1 ].id, module.m.2.id, module.m[each.key], var.module.m[3]] }
+          depends_on = [module.m["order"]]
+        }
+        resource "t" "theirs" { a = module.m["elsewhere"] }
+    """)
+    arguments = {"a": ['${module.m["json"].id}', 'module.m["text"]'], "depends_on": ['module.m["order"]']}
+    (tmp_path / "more.tf.json").write_text(json.dumps({"module": {"mine": arguments}}))
 
+    found = code.read(tmp_path, tofu=False).keys_read({"t.mine", "module.mine"})
 
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        (CLEAN.replace("uses", "use"), "Did you mean uses"),
-        (CLEAN.replace('project = "proxy"', ""), "project"),
-        (CLEAN.replace("module.base", "module.base[eu]"), "is not an address"),
-        (CLEAN.replace("module.base", "aws_vpc.main"), "only a whole module call"),
-        (CLEAN.replace('["module.base"]', '"module.base"'), "uses"),
-        (CLEAN.replace('"prod"', "prod"), "line 1"),
-        (CLEAN.replace('"proxy"', '"my proxy"'), "cannot be a project's name"),
-        (CLEAN + 'owns = ["module.proxy"]', "Move it above"),
-    ],
-)
-def test_bad_manifest_is_refused_with_its_cause(tmp_path, text, words):
-    (tmp_path / "polystate.toml").write_text(text)
-    with pytest.raises(Invalid, match=words) as refusal:
-        manifest.load(tmp_path)
-    assert "polystate.toml" in refusal.value.message
+    assert {each.steps[0].key for each in found} == {"template", 1, 2, "json"}

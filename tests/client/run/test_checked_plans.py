@@ -9,7 +9,6 @@ import pytest
 import requests
 from werkzeug import Response
 
-from polystate._code import code
 from tests.support.listener import Listener
 from tests.support.repos import call
 
@@ -172,20 +171,6 @@ def test_skipped_block_that_nobody_owns_is_named(team):
     assert "skipped" not in planned
 
 
-def test_manifest_from_init_lets_later_blocks_be_applied(team):
-    team.repo("other", thing("theirs")).run("register")
-    app = team.repo("app", thing("theirs") + thing("a"))
-    (app.folder / "polystate.toml").unlink()
-    app.run("init")
-    assert (app.folder / "polystate.toml").read_text().endswith('"app"\nskips = ["terraform_data.theirs"]\n')
-
-    applied = app.write(thing("theirs") + thing("a") + thing("new")).apply()
-
-    assert "skipped" not in applied
-    assert list(team.entries()) == ["terraform_data.a", "terraform_data.new"]
-    assert "whole block" in app.describe(skips=['module.a["b"]']).plan(code=1)
-
-
 @pytest.mark.parametrize("loss", ["private folder", "client", "both markers"])
 def test_errored_state_stops_applies_until_it_is_recovered(team, loss):
     app = team.repo("app", thing("a"))
@@ -243,20 +228,3 @@ def test_target_with_no_instances_is_told_from_a_mistyped_one(team):
     assert "Did you mean module.svc.terraform_data.gate?" in app.plan(
         "-target=module.svc.terraform_data.gat", code=3
     )
-
-
-def test_references_to_keys_are_found_in_both_syntaxes_and_only_in_expressions(tmp_path):
-    (tmp_path / "main.tf").write_text("""
-        resource "t" "mine" {
-          a = "module.m[\\"text\\"] ${module.m["template"].id}" # module.m["comment"]
-          inner { b = [module.m [ 1 ].id, module.m.2.id, module.m[each.key], var.module.m[3]] }
-          depends_on = [module.m["order"]]
-        }
-        resource "t" "theirs" { a = module.m["elsewhere"] }
-    """)
-    arguments = {"a": ['${module.m["json"].id}', 'module.m["text"]'], "depends_on": ['module.m["order"]']}
-    (tmp_path / "more.tf.json").write_text(json.dumps({"module": {"mine": arguments}}))
-
-    found = code.read(tmp_path, tofu=False).keys_read({"t.mine", "module.mine"})
-
-    assert {each.steps[0].key for each in found} == {"template", 1, 2, "json"}

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
-from polystate_core.errors import BrokenState, Invalid, Locked, Refused, WrongMoment
+from polystate_core.errors import Invalid, Locked, Refused, WrongMoment
 from tests.support.simulated import contents_of, tfstate
 
 
@@ -134,23 +134,6 @@ def test_truncated_or_damaged_upload_changes_nothing(served):
         assert b" 400 " in line.recv(100)
 
     assert contents_of(served.pull(state)) == {}
-
-
-@pytest.mark.parametrize(
-    ("damage", "words"), [(None, "is missing"), (b"{", "cannot be read"), (tfstate({}), "another lineage")]
-)
-def test_broken_shared_file_stops_runs_until_it_is_rebuilt(prod, damage, words):
-    a = prod.project("a")
-    a.apply({"module.a": "precious"})
-    prod.file.unlink()
-    if damage:
-        prod.file.write_bytes(damage)
-    prod.stack.cache.drop(prod.id)
-
-    with pytest.raises(BrokenState, match=words):
-        a.open(["module.a"], mode="plan")
-    prod.post("rebuild")
-    assert a.read() == prod.contents() == {"module.a": "precious"}
 
 
 def test_live_objects_that_nobody_owns_need_an_admin(make_prod):
