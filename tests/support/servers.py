@@ -29,6 +29,18 @@ AWS_ENV = {
 }
 
 
+def _with_prefix(program, old, new):
+    """A conda program has its folder compiled in. Each such string ends in padding, which a longer one can use."""
+
+    def moved(found):
+        text = found[0].rstrip(b"\0").replace(old, new)
+        if len(text) >= len(found[0]):
+            raise RuntimeError(f"{new.decode()} is too long for PostgreSQL: set a shorter TMPDIR.")
+        return text.ljust(len(found[0]), b"\0")
+
+    return re.sub(re.escape(old) + rb"[^\0]*\0+", moved, program)
+
+
 class Postgres(Process):
     stop_signal = signal.SIGINT  # SIGTERM would wait for every client to leave
 
@@ -45,9 +57,12 @@ class Postgres(Process):
         """PostgreSQL refuses root, and another user may not be able to enter the checkout: it runs from a copy."""
         installed, self._programs = self._programs.parent, self.folder / "bin"
         self._programs.mkdir()
+        configured = subprocess.check_output([installed / "bin" / "pg_config", "--configure"])
+        prefix = re.search(rb"'--prefix=(.*?)'", configured)[1]
         for name in ("initdb", "postgres"):
-            shutil.copy(installed / "bin" / name, self._programs)
-        unused = shutil.ignore_patterns("*.a", "terminfo", "doc", "man", "locale", "zoneinfo")
+            program = Path(shutil.copy(installed / "bin" / name, self._programs))
+            program.write_bytes(_with_prefix(program.read_bytes(), prefix, bytes(self.folder)))
+        unused = shutil.ignore_patterns("*.a", "terminfo", "doc", "man", "locale")
         for name in ("lib", "share"):
             shutil.copytree(installed / name, self.folder / name, symlinks=True, ignore=unused)
         nobody = pwd.getpwnam("nobody")
