@@ -1,7 +1,5 @@
-from contextlib import suppress
-
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from polystate_core.addresses import AddressSet, parse, parse_claim
@@ -15,15 +13,19 @@ def test_printing_and_parsing_are_inverse(address):
 
 
 @settings(max_examples=1500)
+@example(["a", ".", "a"])
+@example(["module", ".", "a", "[", '"', "é $", "\\n", '"', "]"])
 @given(
     st.lists(
         st.sampled_from([*'.[]"\\ \n$%{0-é\0', "module", "data", "a", "\\u", "d800", "9" * 30]) | st.text()
     )
 )
 def test_any_text_parses_to_a_fixed_point_or_is_refused_in_words(pieces):
-    with suppress(Invalid):
+    try:
         address = parse("".join(pieces))
-        assert parse(str(address)) == address
+    except Invalid:
+        return
+    assert parse(str(address)) == address
 
 
 @pytest.mark.parametrize(

@@ -166,10 +166,19 @@ def test_every_page_needs_a_sign_in(disputed):
     rules = [rule for rule in coordinator.app.url_map.iter_rules() if rule.rule.startswith("/console")]
     private = [rule for rule in rules if not rule.endpoint.startswith(("console.session", "console.static"))]
     assert len(private) > 10
+    # The sign-in page's cookie and form token get a form past the check for forgeries.
+    visitor = requests.Session()
+    page = visitor.get(f"{coordinator.url}/console/sign-in").text
+    form = {"form_token": re.search(r'name="form_token" value="([^"]+)"', page)[1]}
     for rule in private:
         url = coordinator.url + re.sub(r"<[^>]+>", "1", rule.rule.replace("<state>", "prod"))
-        reply = requests.request("POST" if "POST" in rule.methods else "GET", url, allow_redirects=False)
-        assert reply.status_code == 403 or reply.headers["Location"].startswith("/console/sign-in")
+        replies = [requests.get(url, allow_redirects=False)] if "GET" in rule.methods else []
+        if "POST" in rule.methods:
+            assert requests.post(url, allow_redirects=False).status_code == 403, rule
+            replies.append(visitor.post(url, form, allow_redirects=False))
+        for reply in replies:
+            assert reply.status_code == 303, rule
+            assert reply.headers["Location"].startswith("/console/sign-in"), rule
 
 
 def test_behind_a_tls_proxy_the_cookie_is_secure_and_the_policy_strict(make_coordinator):
