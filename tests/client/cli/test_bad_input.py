@@ -1,5 +1,7 @@
 """Bad input gets its cause and a remedy, and changes nothing."""
 
+import pytest
+
 from tests.support import tools
 from tests.support.processes import refusing_port
 from tests.support.repos import call
@@ -24,34 +26,66 @@ def test_unknown_command_says_what_to_use(team):
     assert "-replace" in team.admin("taint", "x.y", code=1)
 
 
-def test_bad_input_gets_its_cause_and_remedy_and_changes_nothing(team):
-    nexus = team.repo("nexus", call("nexus"))
-    other = team.coordinator.token("apply", team.state, "other")
-    with refusing_port() as port:
-        cases = [
-            ({"POLYSTATE_TOKEN": "pst_wrong"}, 1, "unknown, expired or revoked"),
-            ({"POLYSTATE_TOKEN": ""}, 1, "Set POLYSTATE_TOKEN"),
-            ({"POLYSTATE_TOKEN": other}, 3, "for project other"),
-            (
-                {"POLYSTATE_TOKEN": team.coordinator.admin_token, "POLYSTATE_STATE": "nowhere"},
-                1,
-                "no state named",
-            ),
-            ({"POLYSTATE_URL": f"http://127.0.0.1:{port}"}, 1, "Cannot reach the coordinator"),
-            ({"POLYSTATE_URL": "example"}, 1, "not a coordinator's address"),
-            ({"POLYSTATE_TERRAFORM": "absent"}, 1, "Install Terraform"),
-            ({"POLYSTATE_TERRAFORM": tools.tool("terraform-0.12")}, 1, "needs Terraform 1.5"),
-        ]
-        for env, code, words in cases:
-            assert words in nexus.apply(env=env, code=code)
-    assert "is not an address" in nexus.apply("-target=module.a[eu]", code=1)
-    assert "Did you mean -target" in nexus.plan("-traget=x", code=1)
-    assert "not a duration" in nexus.plan("-lock-timeout=soon", code=1)
-    assert "cannot be read" in nexus.run("apply", "no-such-plan", code=1)
-    assert "No such command" in nexus.run("aply", code=1)
-    assert "zzz_polystate_override.tf is not polystate's" in nexus.write(
-        "# mine", "zzz_polystate_override.tf"
-    ).plan(code=1)
-    assert (nexus.folder / "zzz_polystate_override.tf").read_text() == "# mine"
-    assert "broken.tf:1" in nexus.write('module "x" {', "broken.tf").apply(code=1)
+@pytest.fixture
+def nexus(team):
+    yield team.repo("nexus", call("nexus"))
     assert (team.entries(), team.owners()) == ({}, {})
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        ("POLYSTATE_TOKEN", "pst_wrong", "unknown, expired or revoked"),
+        ("POLYSTATE_TOKEN", "", "Set POLYSTATE_TOKEN"),
+        ("POLYSTATE_URL", "example", "not a coordinator's address"),
+        ("POLYSTATE_TERRAFORM", "absent", "Install Terraform"),
+    ],
+)
+def test_bad_setting_is_explained(nexus, name, value, words):
+    assert words in nexus.apply(env={name: value}, code=1)
+
+
+def test_token_of_another_project_is_refused(team, nexus):
+    other = team.coordinator.token("apply", team.state, "other")
+    assert "for project other" in nexus.apply(env={"POLYSTATE_TOKEN": other}, code=3)
+
+
+def test_unknown_state_is_named(team, nexus):
+    env = {"POLYSTATE_TOKEN": team.coordinator.admin_token, "POLYSTATE_STATE": "nowhere"}
+    assert "no state named" in nexus.apply(env=env, code=1)
+
+
+def test_coordinator_that_does_not_answer_is_named(nexus):
+    with refusing_port() as port:
+        env = {"POLYSTATE_URL": f"http://127.0.0.1:{port}"}
+        assert "Cannot reach the coordinator" in nexus.apply(env=env, code=1)
+
+
+def test_terraform_that_is_too_old_is_named(nexus):
+    env = {"POLYSTATE_TERRAFORM": tools.tool("terraform-0.12")}
+    assert "needs Terraform 1.5" in nexus.apply(env=env, code=1)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("apply -auto-approve -target=module.a[eu]", "is not an address"),
+        ("plan -detailed-exitcode -traget=x", "Did you mean -target"),
+        ("plan -detailed-exitcode -lock-timeout=soon", "not a duration"),
+        ("apply no-such-plan", "cannot be read"),
+        ("aply", "No such command"),
+    ],
+)
+def test_bad_argument_is_explained(nexus, command, words):
+    assert words in nexus.run(*command.split(), code=1)
+
+
+def test_users_file_with_the_name_of_a_generated_one_is_left_alone(nexus):
+    nexus.write("# mine", "zzz_polystate_override.tf")
+
+    assert "zzz_polystate_override.tf is not polystate's" in nexus.plan(code=1)
+    assert (nexus.folder / "zzz_polystate_override.tf").read_text() == "# mine"
+
+
+def test_broken_code_is_named_with_its_line(nexus):
+    assert "broken.tf:1" in nexus.write('module "x" {', "broken.tf").apply(code=1)

@@ -54,23 +54,30 @@ def test_json_output_is_all_json_and_chdir_works(team):
     assert "1 to destroy" in nexus.plan("-destroy", code=2)
 
 
-def test_no_flag_or_setting_gets_round_the_guard_or_the_backend(team):
-    team.repo("proxy", call("proxy")).apply()
-    backend = 'terraform {\n backend "s3" {\n bucket = "elsewhere"\n }\n}\n'
-    nexus = team.repo("nexus", backend + call("nexus"))
-    stray = team.pull()
-    (nexus.folder / "terraform.tfstate").write_bytes(stray)
+def test_no_flag_or_setting_gets_round_the_guard(team):
+    team.coordinator.project(team.state, "proxy").apply({"module.proxy": 1})
+    nexus, before = team.repo("nexus", call("nexus")), team.pull()
 
     assert "does not take -state" in nexus.apply("-state=other", code=1)
     assert "belongs to project proxy" in nexus.apply(
         env={"TF_CLI_ARGS_apply": "-target=module.proxy"}, code=3
     )
     assert "default one" in nexus.apply(env={"TF_WORKSPACE": "staging"}, code=1)
+    assert team.pull() == before
+
+
+def test_no_block_flag_or_setting_gets_round_the_backend(team):
+    team.repo("proxy", call("proxy")).apply()
+    backend = 'terraform {\n backend "s3" {\n bucket = "elsewhere"\n }\n}\n'
+    nexus = team.repo("nexus", backend + call("nexus"))
+    stray = team.pull()
+    (nexus.folder / "terraform.tfstate").write_bytes(stray)
+
     env = {"TF_CLI_ARGS_init": "-backend-config=bucket=x", "TF_HTTP_UPDATE_METHOD": "GET"}
     applied = nexus.apply("-lock=false", env=env)
+
     assert "no effect" in applied
     assert "does not read this backend" in applied
-
     assert len(team.entries()) == 2
     assert (nexus.folder / "terraform.tfstate").read_bytes() == stray
 

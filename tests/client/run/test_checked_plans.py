@@ -203,23 +203,35 @@ def test_errored_state_stops_applies_until_it_is_recovered(team, loss):
     assert not list(app.folder.glob("errored*"))
 
 
-def test_errored_state_that_is_marked_unreadable_or_of_another_state(team):
+FOREIGN = json.dumps({"version": 4, "serial": 1, "lineage": "another", "resources": []})
+
+
+@pytest.fixture
+def marked(team):
+    """A repo whose private folder says that a run left an errored.tfstate."""
+    return team.repo("app", thing("a")).write("0123456789ab", ".polystate/errored-run")
+
+
+def test_errored_state_that_is_marked_names_its_run(marked):
+    assert advice(marked.write(FOREIGN, "errored.tfstate").apply(code=1)) == ["recover", "0123456789ab"]
+
+
+def test_unreadable_errored_state_stops_applies_and_its_mark_goes_with_it(marked):
+    assert "Move it out of this folder" in marked.write(FOREIGN[:20], "errored.tfstate").apply(code=1)
+
+    (marked.folder / "errored.tfstate").unlink()
+    marked.plan(code=2)
+    assert not (marked.folder / ".polystate" / "errored-run").exists()
+
+
+def test_errored_state_of_another_state_is_set_aside(team):
     app = team.repo("app", thing("a"))
-    foreign = json.dumps({"version": 4, "serial": 1, "lineage": "another", "resources": []})
+    app.write(FOREIGN, "errored.tfstate").write("0123456789ab of-a-killed-run", "errored.tfstate.run")
 
-    app.write(foreign, "errored.tfstate").write("0123456789ab", ".polystate/errored-run")
-    assert advice(app.apply(code=1)) == ["recover", "0123456789ab"]
-
-    app.write(foreign[:20], "errored.tfstate")
-    assert "Move it out of this folder" in app.apply(code=1)
-    (app.folder / "errored.tfstate").unlink()
-    app.plan(code=2)
-    assert not (app.folder / ".polystate" / "errored-run").exists()
-
-    app.write(foreign, "errored.tfstate").write("0123456789ab of-a-killed-run", "errored.tfstate.run")
     assert "1 added" in app.apply()
+
     [renamed] = app.folder.glob("errored*")
-    assert (renamed.name.startswith("errored-before-"), renamed.read_text()) == (True, foreign)
+    assert (renamed.name.startswith("errored-before-"), renamed.read_text()) == (True, FOREIGN)
 
 
 def test_target_with_no_instances_is_told_from_a_mistyped_one(team):

@@ -51,7 +51,7 @@ def test_each_kind_gets_its_verdict_and_only_husks_go_before_the_grace_period_en
     assert prod.conflicts() == [("unowned", "module.loose")]
 
 
-def test_sweep_does_what_its_dry_run_said_in_one_write_and_can_be_undone(make_prod, make_team):
+def test_sweep_does_what_its_dry_run_said_in_one_write(make_prod, make_team):
     prod = make_prod(damaged(), POLYSTATE_GRACE_SECONDS=0)
     with_every_kind(prod)
     admin, before = make_team(prod.coordinator, state="prod").admin, prod.contents()
@@ -69,6 +69,13 @@ def test_sweep_does_what_its_dry_run_said_in_one_write_and_can_be_undone(make_pr
     }
     assert (swept.version, prod.sweep().version) == (2, None)
     assert len(admin("audit", "--kind", "leftover.pruned", "--json").json()) == 3
+
+
+def test_sweep_is_undone_on_approval_and_the_next_one_spares_what_came_back(make_prod, make_team):
+    prod = make_prod(damaged(), POLYSTATE_GRACE_SECONDS=0)
+    with_every_kind(prod)
+    admin, before = make_team(prod.coordinator, state="prod").admin, prod.contents()
+    prod.sweep()
 
     assert "-auto-approve" in admin("admin", "restore", "--undo", "2", code=1)
     assert "+ module.given_up.terraform_data.this" in admin(
