@@ -25,6 +25,22 @@ def any_team(request, make_team):
     return make_team(request.getfixturevalue(deployment), binary=binary)
 
 
+@pytest.fixture(
+    params=[
+        ("production", "terraform"),
+        *(
+            pytest.param(("served", binary), marks=pytest.mark.thorough)
+            for binary in ("terraform", "tofu", "terraform-1.5")
+        ),
+    ],
+    ids="-".join,
+)
+def refused_team(request, make_team):
+    """For a refusal that comes from the coordinator: on the other binaries only with --thorough."""
+    deployment, binary = request.param
+    return make_team(request.getfixturevalue(deployment), binary=binary)
+
+
 @pytest.fixture(params=STACKS)
 def own_team(request, make_team, start_coordinator):
     """Makes a team on a coordinator that the test may stop, as in own_team(POLYSTATE_LEASE_SECONDS=2)."""

@@ -146,8 +146,8 @@ def test_no_secret_of_another_project_reaches_a_slice_a_plan_or_a_listing(team):
     ]
 
 
-def test_reaching_for_another_projects_module_is_refused_before_any_change(any_team):
-    team = any_team
+def test_reaching_for_another_projects_module_is_refused_before_any_change(refused_team):
+    team = refused_team
     attempts = [
         call("proxy"),
         call("mine") + "moved {\n from = module.proxy\n to = module.mine\n}\n",

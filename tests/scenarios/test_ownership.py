@@ -1,20 +1,28 @@
 """Renaming, destroying and handing over."""
 
-from tests.support.repos import call, consumer
+from tests.support.repos import call, consumer, moved
+
+RENAMED = call("repository") + moved("module.nexus", "module.repository")
 
 
-def test_ownership_follows_a_rename_and_an_old_branch_is_refused(any_team):
-    team = any_team
-    nexus = team.repo("nexus", call("nexus"))
+def test_ownership_follows_a_rename(any_team):
+    nexus = any_team.repo("nexus", call("nexus"))
+    nexus.apply()
+
+    assert "0 added, 0 changed, 0 destroyed" in nexus.write(RENAMED).apply()
+
+    assert any_team.owners() == {"module.repository": "nexus"}
+    assert list(any_team.entries()) == ["module.repository.terraform_data.server"]
+
+
+def test_branch_from_before_a_rename_is_refused_until_it_registers(refused_team):
+    nexus = refused_team.repo("nexus", call("nexus"))
     nexus.apply()
     old_branch = nexus.clone()
-
-    nexus.write(call("repository") + "moved {\n from = module.nexus\n to = module.repository\n}\n")
-    assert "0 added, 0 changed, 0 destroyed" in nexus.apply()
-    assert team.owners() == {"module.repository": "nexus"}
+    nexus.write(RENAMED).apply()
 
     assert "module.nexus was moved away" in old_branch.apply(code=3)
-    assert list(team.entries()) == ["module.repository.terraform_data.server"]
+    assert list(refused_team.entries()) == ["module.repository.terraform_data.server"]
     old_branch.run("register")
     old_branch.plan(code=2)
 
@@ -49,7 +57,7 @@ def test_module_is_handed_over_by_an_offer_with_no_change(team):
     nexus.write(call("nexus")).plan()
 
 
-def test_destroying_a_used_share_is_refused_and_changing_it_names_its_users(team):
+def test_destroying_a_used_share_is_refused_and_with_consent_its_users_can_only_destroy(team):
     platform, proxy = team.platform(), team.consumer("proxy")
     proxy.apply()
     before = team.pull()
@@ -59,16 +67,21 @@ def test_destroying_a_used_share_is_refused_and_changing_it_names_its_users(team
     assert "which is used by proxy" in platform.run("state", "rm", "module.base", code=3)
     assert team.pull() == before
 
+    platform.run("destroy", "-auto-approve", "--allow-dependents")
+    assert list(team.entries()) == ["module.proxy.terraform_data.server"]
+    assert "has destroyed it" in proxy.plan(code=3)
+    assert "1 destroyed" in proxy.run("destroy", "-auto-approve")
+
+
+def test_changing_a_used_share_names_its_users_until_they_apply(team):
+    platform, proxy = team.platform(), team.consumer("proxy")
+    proxy.apply()
+
     replacing = platform.write(call("base", "./base", cidr='"10.1.0.0/16"')).apply()
     assert "This changes module.base, which is used by proxy" in replacing
     assert team.listing("owners", address="module.base")[0]["needs_plan"] == ["proxy"]
     assert "1 changed" in proxy.apply()
     assert team.listing("owners", address="module.base")[0]["needs_plan"] == []
-
-    platform.run("destroy", "-auto-approve", "--allow-dependents")
-    assert list(team.entries()) == ["module.proxy.terraform_data.server"]
-    assert "has destroyed it" in proxy.plan(code=3)
-    assert "1 destroyed" in proxy.run("destroy", "-auto-approve")
 
 
 def test_removed_block_cannot_take_a_used_share_away(team):

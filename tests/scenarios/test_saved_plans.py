@@ -4,12 +4,19 @@ from tests.support.repos import call, consumer
 
 
 def test_saved_plan_survives_another_projects_apply_and_applies_from_a_fresh_clone(any_team):
-    team = any_team
-    platform, proxy, nexus = team.platform(), team.consumer("proxy"), team.consumer("nexus")
+    any_team.platform()
+    proxy, nexus = any_team.consumer("proxy"), any_team.consumer("nexus")
     nexus.plan("-out=saved", code=2)
     proxy.apply()
 
     assert "1 added" in nexus.clone().run("apply", "saved")
+
+
+def test_saved_plan_is_stale_once_its_part_or_a_share_that_it_read_has_changed(refused_team):
+    team = refused_team
+    platform, nexus = team.platform(), team.consumer("nexus")
+    nexus.plan("-out=saved", code=2)
+    nexus.run("apply", "saved")
     assert "nexus's part of the state was changed" in nexus.run("apply", "saved", code=5)
 
     nexus.write(consumer("nexus", size='"large"')).plan("-out=saved", code=2)

@@ -39,8 +39,8 @@ def test_values_types_and_sensitivity_arrive_intact(make_team, served, binary):
     team = make_team(served, binary=binary)
     platform = team.repo("platform", call("base", "./values") + ECHO, shares={"module.base": ["nexus", "*"]})
     platform.write(VALUES, "values/main.tf").apply()
-    secret = 'resource "terraform_data" "%s" { input = module.base.hidden }\n'
-    nexus = team.repo("nexus", call("base", "./values") + ECHO + secret % "nexus", uses=["module.base"])
+    secret = 'resource "terraform_data" "nexus" { input = module.base.hidden }\n'
+    nexus = team.repo("nexus", call("base", "./values") + ECHO + secret, uses=["module.base"])
 
     applied = nexus.apply()
 
@@ -54,7 +54,23 @@ def test_values_types_and_sensitivity_arrive_intact(make_team, served, binary):
         for path in nexus.folder.rglob("*")
         if path.is_file() and b"undeclared-secret" in path.read_bytes()
     ]
-    stranger = team.repo("stranger", call("base", "./values") + secret % "stranger", uses=["module.base"])
+
+
+@pytest.mark.parametrize(
+    "binary",
+    [
+        "terraform",
+        *(pytest.param(each, marks=pytest.mark.thorough) for each in ("tofu", "tofu-1.9", "terraform-1.5")),
+    ],
+)
+def test_sensitive_output_is_withheld_from_a_project_that_the_share_does_not_name(make_team, served, binary):
+    team = make_team(served, binary=binary)
+    platform = team.repo("platform", call("base", "./values"), shares={"module.base": ["nexus", "*"]})
+    platform.write(VALUES, "values/main.tf").apply()
+    code = call("base", "./values") + 'resource "terraform_data" "stranger" { input = module.base.hidden }'
+
+    stranger = team.repo("stranger", code, uses=["module.base"])
+
     assert "withholds its sensitive outputs (hidden)" in stranger.plan(code=1)
 
 
