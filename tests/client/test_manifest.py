@@ -3,6 +3,7 @@ import pytest
 from polystate import manifest
 from polystate.manifest import Manifest
 from polystate_core.errors import Invalid
+from tests.support.repos import call
 
 CLEAN = 'state = "prod"\nproject = "proxy"\nuses = ["module.base"]\n[shares]\n"module.proxy" = ["nexus"]\n'
 
@@ -42,3 +43,38 @@ def test_bad_manifest_is_refused_with_its_cause(tmp_path, text, words):
     with pytest.raises(Invalid, match=words) as refusal:
         manifest.load(tmp_path)
     assert "polystate.toml" in refusal.value.message
+
+
+@pytest.mark.parametrize(
+    ("setting", "project"),
+    [("eu.toml", "eu"), (" eu.toml ", "eu"), ("{folder}/eu.toml", "eu"), ("", "proxy")],
+)
+def test_setting_chooses_the_manifest(tmp_path, monkeypatch, setting, project):
+    (tmp_path / "polystate.toml").write_text(CLEAN)
+    (tmp_path / "eu.toml").write_text('state = "prod"\nproject = "eu"\n')
+    monkeypatch.setenv("POLYSTATE_MANIFEST", setting.format(folder=tmp_path))
+
+    assert manifest.load(tmp_path).project == project
+
+
+def test_chosen_manifest_that_is_missing_is_named_and_the_usual_one_is_not_used(tmp_path, monkeypatch):
+    (tmp_path / "polystate.toml").write_text(CLEAN)
+    monkeypatch.setenv("POLYSTATE_MANIFEST", "eu.toml")
+
+    with pytest.raises(Invalid, match=r"There is no eu\.toml"):
+        manifest.load(tmp_path)
+
+
+def test_two_projects_apply_from_one_folder(team):
+    repo = team.repo("regions", call("eu") + call("us"))
+    settings = {}
+    for name in ("eu", "us"):
+        repo.write(f'state = "{team.state}"\nproject = "{name}"\nowns = ["module.{name}"]\n', f"{name}.toml")
+        token = team.coordinator.token("apply", team.state, name)
+        settings[name] = {"POLYSTATE_MANIFEST": f"{name}.toml", "POLYSTATE_TOKEN": token}
+
+    for env in settings.values():
+        assert "1 added" in repo.apply(env=env)
+
+    assert team.owners() == {"module.eu": "eu", "module.us": "us"}
+    repo.plan(env=settings["eu"])

@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".dev" / "tools"
 POLYSTATE = str(Path(sys.executable).with_name("polystate"))
-# Public test files are not part of the project. Tests that read them skip where they are absent.
+# Public test files are not part of the project. Where present, they are read beside our own samples.
 CORPUS = Path(os.environ.get("POLYSTATE_TEST_CORPUS", ROOT.parent / "shared"))
 
 

@@ -10,11 +10,14 @@ from tests.support import tools
 from tests.support.repos import call, run
 from tests.support.simulated import tfstate
 
-LISTS = sorted((tools.CORPUS / "states").glob("*.list"))
+# Beside each state that Terraform can read is what `state list` printed for it.
+FOLDERS = (Path(__file__).with_name("samples"), tools.CORPUS / "states")
+LISTS = [path for each in FOLDERS for path in sorted(each.glob("*.list"))]
 UNLISTED = [
-    each
-    for each in sorted((tools.CORPUS / "states").glob("*.tfstate"))
-    if each.with_suffix(".list") not in LISTS
+    path
+    for each in FOLDERS
+    for path in sorted(each.glob("*.tfstate"))
+    if path.with_suffix(".list") not in LISTS
 ]
 
 
@@ -73,7 +76,7 @@ def test_addresses_equal_state_list_before_and_after_a_repair(listed, folder):
 
 
 @pytest.mark.parametrize("path", UNLISTED, ids=lambda path: path.stem)
-def test_public_file_that_terraform_cannot_list_is_explained(path, folder):
+def test_file_that_terraform_cannot_list_is_explained(path, folder):
     said = folder.doctor(path, code=None)
     assert any(words in said for words in ("encrypted", "is empty", "malformed"))
 

@@ -1,5 +1,7 @@
 """`polystate state`, and the other commands that read or edit a project's part."""
 
+import json
+
 import pytest
 
 from tests.support.repos import call
@@ -56,3 +58,28 @@ def test_mv_claims_the_new_address_and_only_a_forced_push_of_an_older_copy_undoe
 def test_push_of_another_projects_module_is_refused(team, nexus):
     whole = team.pull().decode()
     assert "belongs to project proxy" in nexus.run("state", "push", "-force", "-", input=whole, code=3)
+
+
+def test_replace_provider_rebinds_only_the_projects_objects(team):
+    nexus, proxy = (team.repo(name, f'resource "null_resource" "{name}" {{}}') for name in ("nexus", "proxy"))
+    nexus.apply()
+    proxy.apply()
+    before = team.entries()
+    old, new = "registry.terraform.io/hashicorp/null", "example.com/acme/null"
+
+    nexus.run("state", "replace-provider", "-auto-approve", old, new)
+
+    after = team.entries()
+    assert json.loads(after["null_resource.nexus"]) == json.loads(before["null_resource.nexus"]) | {
+        "provider": f'provider["{new}"]'
+    }
+    assert after["null_resource.proxy"] == before["null_resource.proxy"]
+
+    # The way back starts from a provider that cannot be installed.
+    nexus.run("state", "replace-provider", "-auto-approve", new, old)
+    nexus.plan()
+
+
+def test_replace_provider_never_prompts(team, nexus):
+    assert "Add -auto-approve" in nexus.run("state", "replace-provider", "a/null", "b/null", code=1)
+    assert team.listing("runs", project="nexus") == []

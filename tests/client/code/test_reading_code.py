@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,11 @@ from tests.support import tools
 
 EXPECTED = tools.CORPUS / "hcl" / "EXPECTED.tsv"
 CASES = [line.split("\t") for line in EXPECTED.read_text().splitlines()[1:]] if EXPECTED.exists() else []
+SAMPLES = Path(__file__).with_name("samples")
+VALID = sorted(SAMPLES.glob("valid/*.tf"))
+VALID += [EXPECTED.with_name(name) for name, verdict, _ in CASES if verdict == "accept"]
+BROKEN = sorted(SAMPLES.glob("broken/*.tf"))
+BROKEN += [EXPECTED.with_name(name) for name, *verdicts in CASES if verdicts == ["reject", "has_error"]]
 
 
 def read(folder, files, *, tofu=False):
@@ -17,17 +23,16 @@ def read(folder, files, *, tofu=False):
     return code.read(folder, tofu=tofu)
 
 
-@pytest.mark.parametrize("name", [name for name, verdict, _ in CASES if verdict == "accept"])
-def test_valid_file_is_read_to_its_last_block(name):
-    path = EXPECTED.with_name(name)
+@pytest.mark.parametrize("path", VALID, ids=lambda path: path.name)
+def test_valid_file_is_read_to_its_last_block(path):
     blocks = hcl.read(path)
     assert [block.labels for block in blocks[-1:]] == [("last",)] * (b'output "last"' in path.read_bytes())
 
 
-@pytest.mark.parametrize("name", [name for name, *verdicts in CASES if verdicts == ["reject", "has_error"]])
-def test_broken_file_is_refused_with_file_and_line(name):
-    with pytest.raises(Invalid, match=rf"{name}:\d+"):
-        hcl.read(EXPECTED.with_name(name))
+@pytest.mark.parametrize("path", BROKEN, ids=lambda path: path.name)
+def test_broken_file_is_refused_with_file_and_line(path):
+    with pytest.raises(Invalid, match=rf"{path.name}:\d+"):
+        hcl.read(path)
 
 
 def test_error_names_the_line_of_its_cause(tmp_path):

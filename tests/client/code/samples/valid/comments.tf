@@ -1,0 +1,8 @@
+# module "a" {
+// }
+/* output "hidden" {
+} */
+
+output "last" {
+  value = 1
+}

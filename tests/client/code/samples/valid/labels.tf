@@ -1,0 +1,6 @@
+variable bare {}
+variable "größe" { default = -1 }
+
+output "last" {
+  value = 1
+}
