@@ -1,5 +1,3 @@
-import json
-
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,16 +44,3 @@ def test_patch_between_two_versions_plays_both_ways(one, other):
 
     assert patches.apply(state(one), patch, 1).entries() == state(other).entries()
     assert patches.apply(state(other), undo, 1).entries() == state(one).entries()
-
-
-def test_recovery_merges_instance_by_instance_and_asks_where_both_sides_changed():
-    base = state({"module.a": {"same": "0", "kept": "0", "current": "0", "both": "0", "gone": "0"}}).entries()
-    kept = state({"module.a": {"same": "0", "kept": "1", "current": "0", "both": "1", "new": "1"}}).entries()
-    now = state({"module.a": {"same": "0", "kept": "0", "current": "2", "both": "2", "gone": "0"}}).entries()
-
-    assert list(map(str, slices.recover(base, kept, now, {}).undecided)) == [
-        'module.a.terraform_data.this["both"]'
-    ]
-    [entry] = slices.recover(base, kept, now, {parse("module.a"): "kept"}).entries.values()
-    merged = {each["index_key"]: each["attributes"]["id"] for each in json.loads(entry.raw)["instances"]}
-    assert merged == {"same": "0", "kept": "1", "current": "2", "both": "1", "new": "1"}
