@@ -131,7 +131,7 @@ class Coordinator:
         try:
             content = self._transport.send(exchange) if body is None else self._send(exchange, body)
         except Refused as refusal:
-            if self._barred and not _is_open_to_plan_role(method, path, body):
+            if self._barred and _needs_apply_role(path, body):
                 raise Refused(
                     refusal.message, f"{refusal.remedy}\nThis CI job may only plan: {self._barred}."
                 ) from None
@@ -286,10 +286,10 @@ class Coordinator:
         return self.call("DELETE", f"/v1/webhooks/{webhook_id}", reply=WebhookRow)
 
 
-def _is_open_to_plan_role(method: str, path: str, body: object) -> bool:
+def _needs_apply_role(path: str, body: object) -> bool:
     if isinstance(body, RunRequest):
-        return body.mode in ("read", "plan")
-    return path.startswith("/v1/runs/") or (method == "GET" and path.endswith("/owners"))
+        return body.mode in ("apply", "edit")
+    return bool(re.fullmatch(r"/v1/states/[^/]+/projects/[^/]+/(register|release|runs/.+)", path))
 
 
 def run_id(text: str) -> str:

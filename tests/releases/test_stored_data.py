@@ -4,7 +4,7 @@ import pytest
 
 from polystate_core.errors import Refused, WrongMoment
 from tests.support import tools
-from tests.support.repos import call, consumer
+from tests.support.repos import call, consumer, run
 from tests.support.simulated import contents_of
 
 LISTINGS = ("owners", "projects", "history", "runs", "conflicts")
@@ -52,3 +52,26 @@ def test_upgrade_keeps_everything(request, stack, released, start_coordinator, m
     assert (a.read(), b.read()) == ({"module.old": "first"}, {"module.b": "kept", "module.stray": "stray"})
     assert contents_of(team.pull())["module.offered"] == "second"
     assert team.conflicts() == []
+
+
+def test_released_process_still_serves_after_the_migration(released, start_coordinator):
+    coordinator = start_coordinator(program=released)
+    state = coordinator.new_state()
+
+    def lose_a_run(name):
+        lost = coordinator.project(state, name).open([f"module.{name}"])
+        coordinator.admin("POST", f"/v1/states/{state}/runs/{lost.id}/unlock")
+        return lost
+
+    def is_warned_of(lost):
+        [note] = lost.project.open([f"module.{lost.project.name}"], mode="plan").grant["notes"]
+        return note.startswith(f"Run {lost.id} of") and note.endswith(f"polystate recover {lost.id}")
+
+    before = lose_a_run("a")
+    run([tools.POLYSTATE, "migrate"], env=coordinator.env)
+    after = lose_a_run("b")
+    assert is_warned_of(before)
+
+    coordinator.program = tools.POLYSTATE
+    coordinator.restart()
+    assert is_warned_of(before) and is_warned_of(after)

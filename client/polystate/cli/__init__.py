@@ -1,4 +1,7 @@
-"""The `polystate` command. Each command's module is imported only when that command is asked for."""
+"""The `polystate` command. Each command's module is imported only when that command is asked for.
+
+It parses and prints, and leaves all work to `Project` and `Coordinator`.
+"""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-"""The coordinator's records: tables, and the database that holds them."""
+"""The coordinator's records: tables, and the database that holds them. It calls no service and no storage."""
 
 from polystate_coordinator.records.base import Base, now
 from polystate_coordinator.records.history import Conflict, Event, Version

@@ -78,9 +78,7 @@ class Project(Base):
     uses: Mapped[list[str]] = mapped_column(default=list)
     shares_applied: Mapped[dict[str, str]] = mapped_column(default=dict)
     outputs_stale: Mapped[bool] = mapped_column(default=False)
-    lost_run: Mapped[str] = mapped_column(
-        "warning", default=""
-    )  # stopped unfinished: its next runs are warned
+    warning: Mapped[str] = mapped_column(default="")  # of a run that stopped unfinished, for the next ones
     retired: Mapped[bool] = mapped_column(default=False)
     # The sources of its `moved` and `removed` blocks that had nothing left to do when it last met them.
     spent: Mapped[list[str]] = mapped_column(default=list)

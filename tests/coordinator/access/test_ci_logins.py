@@ -113,3 +113,15 @@ def test_job_plans_on_a_branch_and_applies_on_main_with_no_stored_secret(
 
     team.admin("admin", "oidc", "unbind", "1")
     assert "not accepted" in proxy.plan(env=job("main"), code=1)
+
+
+def test_job_is_told_of_its_branch_only_where_the_apply_role_would_pass(make_team, coordinator, issuer):
+    team = make_team(coordinator)
+    proxy = team.repo("proxy", call("proxy"))
+    binding = ["--provider=gitlab", "--repo-id=4242", "--apply-branch=main", f"--issuer={issuer.url}"]
+    team.admin("admin", "oidc", "bind", "proxy", *binding)
+    identity = issuer.token(GITLAB_PUSH, ref="feature", ref_path="refs/heads/feature")
+    proxy.env |= {"POLYSTATE_TOKEN": "", "POLYSTATE_ID_TOKEN": identity}
+
+    assert "may only plan" in proxy.run("register", code=3)
+    assert "may only plan" not in proxy.run("conflicts", code=3)

@@ -1,4 +1,4 @@
-"""`polystate admin`: changing who owns what, and putting a state right."""
+"""`polystate admin`: changing who owns what, and putting a state right. It calls only `Coordinator`."""
 
 import sys
 import time

@@ -109,7 +109,10 @@ def end(txn: Txn, run: Run, status: RunStatus) -> None:
     wrote = run.writes and run.started_at is not None
     run.status, run.ended_at, run.waiting_for, run.permit = status, txn.now, [], None
     if wrote and run.claimed and status in LOST:
-        run.project.lost_run = run.id
+        run.project.warning = (
+            f"Run {run.id} of this project stopped without finishing. It may have created objects that the "
+            f"state does not record. If it left an errored.tfstate, run: polystate recover {run.id}"
+        )
     if run.writes or status not in LOST:
         txn.audit(f"run.{status}", run.command, project=run.project.name, run=run.id)
     if wrote:
@@ -124,8 +127,8 @@ def revive(txn: Txn, run: Run) -> None:
 
 
 def withdraw_warning(run: Run) -> None:
-    if run.project.lost_run == run.id:
-        run.project.lost_run = ""
+    if run.id in run.project.warning:
+        run.project.warning = ""
 
 
 def extend_all(stack: Stack) -> None:

@@ -91,7 +91,7 @@ def check_edit(request: CheckedRequest) -> None:
 def take_claims(request: CheckedRequest) -> list[str]:
     txn, run, computed = request.txn, request.run, request.computed
     project, run.claimed = run.project, True
-    project.repo, project.lost_run = run.repo or project.repo, ""
+    project.repo, project.warning = run.repo or project.repo, ""
     # Recorded before the apply, so that a share cannot be destroyed under a consumer that then crashes.
     project.uses = sorted({*project.uses, *run.uses})
     run.moves = run.moves | {

@@ -77,12 +77,7 @@ def start(request: CheckedRequest) -> None:
 
 def _warnings(request: CheckedRequest) -> list[str]:
     project = request.run.project
-    notes = []
-    if lost := project.lost_run:
-        notes.append(
-            f"Run {lost} of this project stopped without finishing. It may have created objects that the "
-            f"state does not record. If it left an errored.tfstate, run: polystate recover {lost}"
-        )
+    notes = [project.warning] if project.warning else []
     if project.outputs_stale and request.run.mode == "read":
         notes.append("The root outputs may be out of date. A full `polystate apply` brings them up to date.")
     if request.run.mode in ("plan", "apply"):
