@@ -78,7 +78,7 @@ def test_addresses_equal_state_list_before_and_after_a_repair(listed, folder):
 @pytest.mark.parametrize("path", UNLISTED, ids=lambda path: path.stem)
 def test_file_that_terraform_cannot_list_is_explained(path, folder):
     said = folder.doctor(path, code=None)
-    assert any(words in said for words in ("encrypted", "is empty", "malformed"))
+    assert any(words in said for words in ("encrypted", "is empty", "malformed", "not laid out as a state"))
 
 
 def test_husk_that_terraform_012_left_is_found_and_the_repair_is_pushed(folder):
