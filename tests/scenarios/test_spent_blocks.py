@@ -90,3 +90,15 @@ def test_pending_move_of_one_key_reaches_no_other_key_unasked(team):
     )
     nexus.run("state", "mv", "terraform_data.x[0]", "terraform_data.y")
     assert "terraform_data.x is preserved" in nexus.plan()
+
+
+def test_project_whose_manifest_leaves_out_every_block_plans_nothing_and_says_so(team):
+    repo = team.repo("app", call("old"), owns=["module.old"])
+    repo.apply()
+    repo.write(call("new") + moved("module.old", "module.new")).apply()
+
+    planned = repo.plan()
+    assert "module.new is skipped" in planned and "destroy" not in planned
+
+    repo.describe(owns=["module.new"])
+    assert "skipped" not in repo.plan()

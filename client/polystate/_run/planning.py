@@ -16,6 +16,8 @@ from polystate_core.state import statefile
 from polystate_core.state.objects import id_digest
 from polystate_core.wire import PlanRecord
 
+_NOTHING = parse("module.polystate_nothing")  # with no target at all, Terraform would plan every block
+
 
 @dataclass(frozen=True)
 class CheckedPlan:
@@ -56,7 +58,7 @@ def _targets(session: Session, asked: list[Address]) -> tuple[list[Address], lis
             for part in ([each] if scope.covers(each) else scope.overlapping(each) or [each])
         ]
     else:
-        targets = list(scope) if session.permit.needs_targets else []
+        targets = (list(scope) or [_NOTHING]) if session.permit.needs_targets else []
     if not (targets and moved):
         return targets, []
     served, chosen = statefile.parse(session.run.read_slice()), AddressSet(targets)

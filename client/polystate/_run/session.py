@@ -67,7 +67,8 @@ class Session:
             self.tell(warning)
 
     def name_preserved(self) -> None:
-        for address in self.permit.preserved:
+        skipped = guard.skipped(self.checkout, self.permit)  # those get advice of their own
+        for address in (each for each in self.permit.preserved if each not in skipped):
             self.tell(
                 f"{address} is preserved: this project owns it, but this checkout does not declare it. "
                 f"To destroy it, run: polystate destroy -target={shell_word(address)}"

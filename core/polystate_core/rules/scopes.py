@@ -197,14 +197,15 @@ def _check_tombstones(view: OwnershipView, wanted: AddressSet, arriving: Address
 def declares(checkout: Checkout, wanted: AddressSet, inside: Iterable[Contents]) -> Callable[[Address], bool]:
     """Whether a checkout declares an address. A module that could not be read may declare anything."""
     contents = {call: known for each in inside for known in [set(each.addresses)] for call in each.calls}
-    moved = blocks.read(checkout.moved)  # Terraform refuses code that declares the source of one
+    moved = blocks.read(checkout.moved)
 
     def is_declared(address: Address) -> bool:
         rest = str(Address(address.keyless.steps[1:]))
         is_absent = bool(rest) and address.root in contents and rest not in contents[address.root]
-        return bool(wanted.overlapping(address)) and not (
-            is_absent or any(each.carry(address) for each in moved)
-        )
+        # Terraform refuses code that declares the source of a move, unless the move only gives it a key.
+        has_left = any((to := each.carry(address)) and not address.contains(to) for each in moved)
+        is_a_block = str(address) in checkout.declared
+        return bool(wanted.overlapping(address)) and (is_a_block or not (is_absent or has_left))
 
     return is_declared
 

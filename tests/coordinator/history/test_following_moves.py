@@ -156,3 +156,15 @@ def test_kept_write_stops_a_new_owner_that_has_renamed_the_module(prod):
     b.recover(late.id)
 
     assert prod.contents() == {"module.b": {"x": "x", "y": "y"}}
+
+
+def test_registering_lifts_the_tombstone_of_a_block_that_has_since_been_given_keys(prod):
+    a, keyed = prod.project("a"), [{"source": "module.db", "to": 'module.db["eu"]'}]
+    a.apply({"module.db": "db"})
+    a.release("module.db", forget=True)
+    with pytest.raises(Refused, match="polystate register"):
+        a.open(["module.db"], moved=keyed)
+
+    a.register(["module.db"], moved=keyed)
+
+    assert a.open(["module.db"], moved=keyed).grant["tombstones"] == []
