@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     )
     from polystate_core.logins import BindingRow, NewBinding
     from polystate_core.plans.parsed import Change
+    from polystate_core.rules.environments import Environment
     from polystate_core.webhooks import IssuedWebhook, NewWebhook, WebhookRow
     from polystate_core.wire import Changes
 
@@ -59,6 +60,7 @@ __all__ = [
     "Changes",
     "ConflictRow",
     "Coordinator",
+    "Environment",
     "EventRow",
     "Finding",
     "Forgetting",
@@ -106,6 +108,7 @@ _HOMES = (
     "polystate_core.listings",
     "polystate_core.logins",
     "polystate_core.plans.parsed",
+    "polystate_core.rules.environments",
     "polystate_core.webhooks",
     "polystate_core.wire",
     "polystate.filters",

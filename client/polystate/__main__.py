@@ -3,12 +3,12 @@
 import gc
 
 
-def main() -> None:
+def main(*, as_terraform: bool = False) -> None:
     gc.disable()  # what imports make is never garbage
     from polystate import cli
 
     try:
-        cli.main()
+        cli.main(as_terraform=as_terraform)
     finally:
         gc.freeze()  # the system frees it faster than a last collection would
 

@@ -2,15 +2,19 @@
 
 import os
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from polystate._selection import Selection
 from polystate_core.addresses import Address, did_you_mean, parse, parse_claim
 from polystate_core.errors import Invalid, PolystateError
+from polystate_core.rules import environments
+from polystate_core.rules.environments import DEFAULT_WORKSPACE, Choice, Environment
 from polystate_core.shares import EVERYONE
 from polystate_core.wire import checked_name
 
@@ -25,13 +29,69 @@ class Manifest(Struct, frozen=True):
     owns: list[str] | None = None
     shares: dict[str, list[str]] = {}
     skips: list[str] | None = None  # with it, `owns` adds to the declared blocks instead of replacing them
+    env: dict[str, Environment] = {}
+    chosen: str | None = None  # the name of the environment in force, whose state is `state`
+
+    @property
+    def environment(self) -> Environment:
+        """The one in force. A top-level state counts as one with no settings."""
+        return Environment(self.state) if self.chosen is None else self.env[self.chosen]
+
+    @property
+    def workspace(self) -> str:
+        return self.environment.workspace or DEFAULT_WORKSPACE
+
+    @property
+    def label(self) -> str:
+        named = f" (environment {self.chosen})" if self.chosen else ""
+        return f"project {self.project} in state {self.state}{named}"
+
+
+_KEYS = [name for name in Manifest.__struct_fields__ if name != "chosen"]
 
 
 def path(folder: Path) -> Path:
     return folder / (os.environ.get("POLYSTATE_MANIFEST", "").strip() or "polystate.toml")
 
 
-def load(folder: Path) -> Manifest:
+def load(folder: Path, env: str | None = None, *, backend_config: Sequence[str] = ()) -> Manifest:
+    """With the environment that `env`, the settings and the folder's selection agree on."""
+    return in_environment(read(folder), Selection.read(folder), env, backend_config)
+
+
+def in_environment(
+    described: Manifest, selected: Selection, env: str | None, backend_config: Sequence[str] = ()
+) -> Manifest:
+    known, state = described.env, os.environ.get("POLYSTATE_STATE", "").strip()
+    named = {"-env": env, "POLYSTATE_ENV": os.environ.get("POLYSTATE_ENV", "").strip() or None}
+    choices = [environments.by_name(known, name, by) for by, name in named.items() if name is not None]
+    if selected.backend:
+        undo = "To forget that `init`, run: polystate init -reconfigure"
+        fits = [name for name in selected.backend if name in known]
+        choices.append(Choice("the last `init -backend-config`", fits, undo))
+    if given := environments.by_backend_config(known, backend_config)[0]:
+        choices.append(Choice("-backend-config in TF_CLI_ARGS_init", given))
+    if known and (workspace := _workspace_choice(described, selected)):
+        choices.append(workspace)
+    if state:
+        choice = environments.by_state(known, state, "POLYSTATE_STATE")
+        if not (choices or choice.fits) and (described.state or not known):
+            return replace(described, state=checked_name("state", state))
+        choices.append(choice)
+    chosen = environments.choose(known, choices, described.state)
+    return replace(described, state=known[chosen].state, chosen=chosen) if chosen else described
+
+
+def _workspace_choice(described: Manifest, selected: Selection) -> Choice | None:
+    name = selected.workspace_in_force
+    if os.environ.get("TF_WORKSPACE"):
+        return environments.by_workspace(described.env, name, f"TF_WORKSPACE={name}", "")
+    undo = "To select another workspace, run: polystate workspace select NAME"
+    return environments.by_workspace(described.env, name, f"the selected workspace {name}", undo)
+
+
+def read(folder: Path) -> Manifest:
+    """As it is written, with no environment chosen. `state` is empty if the file has none at the top."""
     file = path(folder)
     try:
         if file.stat().st_size > _MOST_BYTES:
@@ -51,15 +111,19 @@ def load(folder: Path) -> Manifest:
 
 
 def _checked(fields: dict[str, Any]) -> Manifest:
-    keys = Manifest.__struct_fields__
-    for key in fields.keys() - set(keys):
-        raise Invalid(
-            f"`{key}` is not a key.", f"{did_you_mean(key.lower(), keys)}The keys are {', '.join(keys)}."
-        )
-    if state := os.environ.get("POLYSTATE_STATE", "").strip():
-        fields["state"] = state
+    _check_keys(fields, _KEYS, "")
+    tables = fields.get("env", {})
+    if not (isinstance(tables, dict) and all(isinstance(each, dict) for each in tables.values())):
+        raise Invalid("`env` takes one table for each environment.", 'Write [env.prod], then state = "prod".')
+    for name, table in tables.items():
+        for key in table.keys() & set(_KEYS) - {"state"}:
+            raise Invalid(f"`{key}` stands below [env.{name}], so it counts for that.", "Move it above.")
+        _check_keys(table, Environment.__struct_fields__, f" of [env.{name}]")
+    has_state = "state" in fields
+    if tables or os.environ.get("POLYSTATE_STATE", "").strip():
+        fields.setdefault("state", "")
     if isinstance(shares := fields.get("shares"), dict):
-        for key in shares.keys() & set(keys):
+        for key in shares.keys() & set(_KEYS):
             raise Invalid(
                 f"`{key}` stands below [shares], so it counts as a share.", "Move it above [shares]."
             )
@@ -68,7 +132,7 @@ def _checked(fields: dict[str, Any]) -> Manifest:
             shares |= {f"module.{name}": grants for name, grants in shares.pop("module").items()}
     given = msgspec.convert(fields, Manifest)
     return Manifest(
-        checked_name("state", given.state.strip()),
+        checked_name("state", given.state.strip()) if has_state else "",
         checked_name("project", given.project.strip()),
         _addresses(given.uses, _root_call),
         None if given.owns is None else _addresses(given.owns, parse_claim),
@@ -79,11 +143,38 @@ def _checked(fields: dict[str, Any]) -> Manifest:
             for address, to in given.shares.items()
         },
         None if given.skips is None else _addresses(given.skips, _root_block),
+        _environments(given.env),
     )
 
 
-def _addresses(texts: list[str], read: Callable[[str], Address]) -> list[str]:
-    return list(dict.fromkeys(str(read(text)) for text in texts))
+def _check_keys(fields: dict[str, Any], keys: Sequence[str], place: str) -> None:
+    for key in fields.keys() - set(keys):
+        raise Invalid(
+            f"`{key}` is not a key{place}.",
+            f"{did_you_mean(key.lower(), keys)}The keys are {', '.join(keys)}.",
+        )
+
+
+def _environments(given: dict[str, Environment]) -> dict[str, Environment]:
+    found, by_state = dict[str, Environment](), dict[str, str]()
+    for name, each in given.items():
+        state = checked_name("state", each.state.strip())
+        if (first := by_state.setdefault(state, name)) != name:
+            raise Invalid(
+                f"[env.{first}] and [env.{name}] both have state {state}, so each would overwrite the other.",
+                "Give each environment a state of its own.",
+            )
+        found[checked_name("environment", name)] = Environment(
+            state,
+            [file.strip() for file in each.var_files],
+            each.backend_config,
+            None if each.workspace is None else checked_name("workspace", each.workspace.strip()),
+        )
+    return found
+
+
+def _addresses(texts: list[str], check: Callable[[str], Address]) -> list[str]:
+    return list(dict.fromkeys(str(check(text)) for text in texts))
 
 
 def _root_call(text: str) -> Address:

@@ -11,11 +11,13 @@ import msgspec
 from polystate import manifest
 from polystate._code import code, opened_code
 from polystate._code.opened_code import OpenedCode
-from polystate._run import applying, diagnosis, errored, nested, origin, planning, slice_copy
+from polystate._run import applying, diagnosis, errored, nested, origin, planning, slice_copy, variables
 from polystate._run.run import Run
 from polystate._run.session import Session
+from polystate._selection import Selection
 from polystate._terraform import streams
 from polystate._terraform.terraform import Terraform
+from polystate._workspace.backend import Backend
 from polystate._workspace.workspace import Workspace
 from polystate.coordinator import Coordinator, project_path, run_id
 from polystate.manifest import Manifest
@@ -23,7 +25,9 @@ from polystate.options import Keywords, Options, StrPath
 from polystate.results import Applied, Plan
 from polystate_core import protocol
 from polystate_core.addresses import parse, parse_claim
-from polystate_core.errors import Invalid, NotFound
+from polystate_core.errors import Invalid, NotFound, Refused
+from polystate_core.rules import environments
+from polystate_core.rules.environments import DEFAULT_WORKSPACE
 from polystate_core.state import statefile
 from polystate_core.wire import (
     Changes,
@@ -37,6 +41,7 @@ from polystate_core.wire import (
     Release,
     checked_name,
 )
+from polystate_core.wording import NOTHING_CHANGED
 
 if TYPE_CHECKING:
     from polystate.results import PlanWithChanges
@@ -52,13 +57,20 @@ class Project:
         self._echo, self._workspace = echo, Workspace(folder)
         self._path = project_path(described.state, described.project)
         self._notes: list[str] = []
+        self._is_named = False
 
     @classmethod
     def load(
-        cls, folder: StrPath = ".", *, url: str | None = None, token: str | None = None, echo: bool = False
+        cls,
+        folder: StrPath = ".",
+        *,
+        env: str | None = None,
+        url: str | None = None,
+        token: str | None = None,
+        echo: bool = False,
     ) -> Self:
-        """`url` and `token` default to the environment's. With `echo`, output is streamed as it comes."""
-        described = manifest.load(Path(folder))
+        """`env`, `url` and `token` default to the settings. With `echo`, output is streamed as it comes."""
+        described = manifest.load(Path(folder), env)
         coordinator = Coordinator.from_env(described.state, described.project, url=url, token=token)
         return cls(Path(folder).absolute(), described, coordinator, echo=echo)
 
@@ -124,15 +136,14 @@ class Project:
         if plan is not None and options.shapes_a_plan:
             raise Invalid(
                 "A saved plan is applied as it is.",
-                "Give -target, -replace, -destroy and -refresh-only to `plan`.",
+                "Give -target, -exclude, -replace, -destroy and -refresh-only to `plan`.",
             )
         content = (
             None if plan is None else plan.content if isinstance(plan, Plan) else _read(Path(plan), "plan")
         )
-        saved = None if content is None else planning.digest(content)
-        with self._session(
-            "apply", "destroy" if options.destroy else "apply", options, plan=saved
-        ) as session:
+        command = options.command or ("destroy" if options.destroy else "apply")
+        digest = None if content is None else planning.digest(content)
+        with self._session("apply", command, options, content, plan=digest) as session:
             if session.permit.plan and content is not None:
                 checked = planning.saved(session, session.permit.plan, content)
             else:
@@ -150,7 +161,9 @@ class Project:
         )
 
     def destroy(self, options: Options | None = None, **keywords: Unpack[Keywords]) -> Applied:
-        return self.apply(None, dataclasses.replace(options or Options(), destroy=True), **keywords)
+        return self.apply(
+            None, dataclasses.replace(options or Options(), destroy=True, command="destroy"), **keywords
+        )
 
     def init(self, options: Options | None = None) -> None:
         """Other calls do this by themselves when it is needed."""
@@ -169,10 +182,21 @@ class Project:
             with errored.watching(session):
                 session.require(["import", *flags, "--", address, object_id], shown=True)
 
-    def show(self, args: Sequence[str], *, about: Iterable[str] = ()) -> str:
-        """Run `show` or `state show`, which need the providers' schemas. `about` names the addresses shown."""
-        with self._session("read", "show", Options(targets=list(about), display_flags=())) as session:
+    def show(self, args: Sequence[str], *, about: Iterable[str] = (), options: Options | None = None) -> str:
+        """Run `show`, `state show` or `graph`, which need the code. `about` names the addresses shown."""
+        options = dataclasses.replace(options or Options(display_flags=()), targets=list(about))
+        words = 2 if args[0] == "state" else 1
+        with self._session("read", "graph" if args[0] == "graph" else "show", options) as session:
+            args = [*args[:words], *session.flags_for_reading(args[0]), *args[words:]]
             return session.require(args, shown=True).stdout.decode(errors="replace")
+
+    def console(self, flags: Sequence[str] = (), options: Options | None = None) -> int:
+        """Terraform's console, on this process's standard streams. Returns its exit code."""
+        with self._session("read", "console", options or Options()) as session:
+            backend = session.workspace.backend
+            # On a local backend, most releases' console reads terraform.tfstate, whatever the block says.
+            copy = [f"-state={backend.copy}"] if backend.is_local else []
+            return session.attempt(["console", *flags, *copy, *session.variable_flags()], shown=True).code
 
     def pull(self) -> bytes:
         """All that the project owns, as a state file."""
@@ -197,7 +221,7 @@ class Project:
         """
         command = " ".join(args[:2]) if args[0] == "state" else args[0]
         with self._on_copy(command, options, writes, takes) as (run, terraform):
-            return slice_copy.work_on(run, terraform, args, echo=self._echo, upload=writes)
+            return slice_copy.work_on(run, terraform, self.folder, args, echo=self._echo, upload=writes)
 
     def push(
         self, data: bytes, options: Options | None = None, *, force: bool = False, merge: bool = False
@@ -208,7 +232,7 @@ class Project:
         file = statefile.parse(data)
         takes = [str(entry.address) for entry in file.entries().values() if entry.is_live]
         with self._on_copy("state push", options or Options(), True, takes) as (run, terraform):
-            slice_copy.push(run, terraform, file, force=force, merge=merge, echo=self._echo)
+            slice_copy.push(run, terraform, self.folder, file, force=force, merge=merge, echo=self._echo)
 
     @contextmanager
     def _on_copy(
@@ -229,8 +253,11 @@ class Project:
         """Take the claims that this checkout declares, and record who may use its shares."""
         tofu = self._terraform().is_tofu
         root = code.read(self.folder, tofu=tofu)
+        self._begin(Options())
         self._workspace.check(root)
-        inside = code.contents(root, self._workspace.modules(tofu=tofu, downloaded=True), tofu=tofu)
+        inside = code.contents(
+            root, self._workspace.installation.modules(tofu=tofu, downloaded=True), tofu=tofu
+        )
         asked = Registration(
             root.checkout(self.manifest),
             origin.of(self.folder),
@@ -250,6 +277,7 @@ class Project:
         allow_dependents: bool = False,
         dry_run: bool = False,
     ) -> Changes:
+        self._begin(Options())
         recipient = None if to is None else checked_name("project", to)
         asked = Release(str(parse_claim(address)), recipient, forget, allow_dependents, dry_run)
         return self.coordinator.call("POST", f"{self._path}/release", asked, reply=Changes)
@@ -265,6 +293,7 @@ class Project:
         allow_duplicates: bool = False,
     ) -> Changes:
         """Merge a run's kept write, or the errored.tfstate that it left here or in `file`."""
+        self._begin(Options())
         path = f"{self._path}/runs/{run_id(run)}"
         sides = {str(parse(at)): side for at, side in (choices or {}).items()}
         asked = Recovery(discard, dry_run, sides, allow_duplicates)
@@ -303,7 +332,34 @@ class Project:
         self._workspace.create()
         return Terraform.find(self.folder, cache=self._workspace.private / "binary")
 
+    def _begin(self, options: Options) -> None:
+        """Refuse what is meant for another environment, and name this one."""
+        selected = Selection.read(self.folder).workspace_in_force
+        if selected not in ("", DEFAULT_WORKSPACE, self.manifest.workspace):
+            raise environments.unknown_workspace(selected)
+        variables.check(self.folder, self.manifest, options)
+        if self._echo and not self._is_named:
+            streams.tell(f"This is {self.manifest.label}.")
+            self._is_named = True
+
+    def _backend(self, saved: bytes | None) -> Backend:
+        state, workspace = self.manifest.state, self.manifest.workspace
+        if saved is None:
+            return Backend(state, workspace, is_local=workspace != DEFAULT_WORKSPACE)
+        theirs = Backend.of_plan(saved)
+        if theirs.state not in ("", state):
+            made_for = f"state {theirs.state}"
+        elif theirs.workspace != workspace:
+            made_for = f"workspace {theirs.workspace}"
+        else:
+            return theirs
+        raise Refused(
+            f"This plan was made for {made_for}, and this is {self.manifest.label}.",
+            f"{NOTHING_CHANGED}\nChoose the plan's environment, or plan again.",
+        )
+
     def _run(self, mode: Mode, command: str, options: Options, **asked: Any) -> Run:
+        self._begin(options)
         self._notes = []
         targets = [str(parse(each)) for each in (*options.targets, *options.replace)]
         asked |= {"mode": mode, "command": command, "origin": origin.of(self.folder), "targets": targets}
@@ -320,24 +376,36 @@ class Project:
         )
 
     @contextmanager
-    def _session(self, mode: Mode, command: str, options: Options, **asked: Any) -> Iterator[Session]:
+    def _session(
+        self, mode: Mode, command: str, options: Options, saved: bytes | None = None, **asked: Any
+    ) -> Iterator[Session]:
         """A run that is to plan opens again if a child module's blocks change what it must ask for."""
         makes_plan = mode != "read" and not any(asked.values())
         with ExitStack() as opened:
-            session = opened.enter_context(self._prepared(mode, command, options, None, **asked))
+            session = opened.enter_context(self._prepared(mode, command, options, saved, None, **asked))
             if makes_plan and (checkout := nested.completed(session)):
                 session.run.outcome, first = Outcome("cancelled"), session.opened
                 opened.close()
-                session = opened.enter_context(self._prepared(mode, command, options, checkout, **asked))
+                session = opened.enter_context(
+                    self._prepared(mode, command, options, saved, checkout, **asked)
+                )
                 first.check_folder()
             session.name_preserved()
             yield session
 
     @contextmanager
     def _prepared(
-        self, mode: Mode, command: str, options: Options, checkout: Checkout | None, **asked: Any
+        self,
+        mode: Mode,
+        command: str,
+        options: Options,
+        saved: bytes | None,
+        checkout: Checkout | None,
+        **asked: Any,
     ) -> Iterator[Session]:
         terraform, workspace = self._terraform(), self._workspace
+        backend = self._backend(saved)
+        var_files = variables.of_environment(self.folder, self.manifest, required=saved is None)
         described = opened_code.manifest_text(self.folder)  # before any wait
         with terraform.interrupts.caught(), workspace.held(options.lock_timeout, self._tell):
             errored.clear_stale_marker(workspace)
@@ -353,9 +421,17 @@ class Project:
                 if mode == "apply":
                     errored.require_none(workspace, run.permit.lineage)
                 session = Session(
-                    terraform, workspace, opened, checkout, run, options, self._tell, self._echo
+                    terraform=terraform,
+                    workspace=workspace,
+                    options=options,
+                    tell=self._tell,
+                    echo=self._echo,
+                    var_files=var_files,
+                    opened=opened,
+                    checkout=checkout,
+                    run=run,
                 )
-                session.prepare(always_init=command == "init")
+                session.prepare(backend, saved, init=command == "init")
                 yield session
 
 

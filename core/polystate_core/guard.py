@@ -9,6 +9,7 @@ from polystate_core.plans.parsed import ParsedPlan
 from polystate_core.rules import gate
 from polystate_core.rules.ownership import Owner, tombstoned
 from polystate_core.shares import export_name
+from polystate_core.state.statefile import StateFile
 from polystate_core.wire import Checkout, Export, Permit
 from polystate_core.wording import NOTHING_CHANGED, shell_word
 
@@ -94,6 +95,16 @@ def check_targets(
         raise Refused(
             f"{address} matches nothing in this project's code or state.", nearest + NOTHING_CHANGED
         )
+
+
+def check_exclusions(excluded: list[Address], configured: list[str], served: StateFile) -> None:
+    """OpenTofu says nothing of a mistyped address, and changes what it was meant to spare."""
+    for address in excluded:
+        if str(address.keyless) not in configured and not served.holds(address):
+            raise Refused(
+                f"-exclude={address} matches nothing in this project's code or state.",
+                did_you_mean(str(address), configured) + NOTHING_CHANGED,
+            )
 
 
 def check_asked(

@@ -10,6 +10,7 @@ from msgspec import Struct
 from polystate_core import jsontext
 
 EVERYONE = "*"
+DISABLED = "disabled"  # in place of the marks of a module that `enabled = false` has turned off
 _EXPORT_PREFIX = "polystate_export_"
 
 Repetition = Literal["single", "count", "for_each"]
@@ -51,7 +52,7 @@ def read_export(raw: bytes, previous: Published | None) -> Published | None:
         values, types = output["value"]["values"], output["type"][1]["values"]
         marks = output["value"]["marks"]
         if repetition == "single":
-            instances = {"": _outputs(values, types, marks)}
+            instances = {} if marks == DISABLED else {"": _outputs(values, types, marks)}
         else:
             keys = range(len(values)) if repetition == "count" else values
             instances = {str(key): _outputs(values[key], _element(types, key), marks[key]) for key in keys}

@@ -28,7 +28,7 @@ RunStatus = Literal["waiting", "running", "done", "failed", "refused", "cancelle
 def checked_name(noun: str, text: str) -> str:
     if not re.match(NAME_PATTERN, text):
         raise Invalid(
-            f"{text!r} cannot be a {noun}'s name.",
+            f"{text!r} cannot be {'an' if noun[0] in 'aeiou' else 'a'} {noun}'s name.",
             "Use letters, digits, dots, dashes and underscores, 64 at most, starting with a letter or a digit.",
         )
     return text

@@ -16,6 +16,7 @@ from polystate_core.errors import Invalid, PolystateError
 from polystate_core.wire import Checkout, Contents, Move
 
 _FILE = re.compile(r"(?!\.)(?P<stem>.*)\.(?P<tool>tf|tofu)(?P<json>\.json)?", re.DOTALL)
+_MAYBE_HTTP = re.compile(rb'\bbackend"?\s*+[=:]\s*+(?!"(?!http")\w+")')
 
 
 def is_override(path: Path) -> bool:
@@ -55,7 +56,9 @@ class Module:
         calls: dict[str, Block] = {}
         for block in self.of_type("module"):
             first = calls.get(address := str(_declared(block)), block)
-            calls[address] = replace(first, attributes=first.attributes | block.attributes)
+            calls[address] = replace(
+                first, attributes=first.attributes | block.attributes, blocks=block.blocks or first.blocks
+            )
         return calls
 
     @cached_property
@@ -82,7 +85,22 @@ class Module:
                 for each in self.settings("required_providers")
             ],
             sorted({block.labels[0].partition("_")[0] for block in users}),
+            self.may_read_http_state,
         ]
+
+    @property
+    def computes_sources(self) -> bool:
+        """Whether a variable can change which modules it calls."""
+        given = (call.attributes.get(name) for call in self.calls.values() for name in ("source", "version"))
+        return any(value and not value.is_constant for value in given)
+
+    @property
+    def may_read_http_state(self) -> bool:
+        """Such a data source takes its settings from TF_HTTP_*. The text is searched: it can be in any block."""
+        texts = self.sources.values()
+        return any(b"terraform_remote_state" in text for text in texts) and any(
+            map(_MAYBE_HTTP.search, texts)
+        )
 
     def keys_read(self, blocks: Collection[str]) -> Iterator[Address]:
         """The module instances that these of its blocks refer to by a constant key."""

@@ -20,6 +20,7 @@ _MOST_BYTES = 64 * 2**20
 _LABELS = {"resource": 2, "data": 2, "ephemeral": 2, "action": 2, "module": 1, "provider": 1, "variable": 1}
 _OPENED = ("module", "provider", "variable", "moved", "removed", "import", "terraform", "required_providers")
 _INSTANCE = re.compile(rb'module\s*\.\s*([\w\x80-\xff-]+)\s*(?:\[\s*(\d+|"(?:[^"\\\n]|\\.)*")\s*\]|\.(\d+))')
+_CONSTANT = re.compile(rb'"[^"{]*"')
 _NOTHING_CHANGED = "Nothing was changed. `terraform validate` says more."
 
 
@@ -27,6 +28,7 @@ _NOTHING_CHANGED = "Nothing was changed. `terraform validate` says more."
 class Value:
     text: str  # the expression as written; for a constant string, the string
     members: dict[str, "Value"] = field(default_factory=dict)  # of an object
+    is_constant: bool = False  # a string with no template
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,9 @@ class _Native:
         while inner.type != "object" and len(parts := _parts(inner)) == 1:
             inner = parts[0]
         pairs = [_parts(each) for each in _parts(inner) if each.type == "object_elem"]
-        return Value(self._text(node), {self._text(key): Value(self._text(value)) for key, value in pairs})
+        members = {self._text(key): Value(self._text(value)) for key, value in pairs}
+        written = self._source[node.start_byte : node.end_byte]
+        return Value(self._text(node), members, bool(_CONSTANT.fullmatch(written)))
 
 
 def _parts(node: Node) -> list[Node]:
@@ -227,6 +231,8 @@ def _json_blocks(kind: str, value: Any, place: str) -> Iterator[Block]:
             else:
                 members = {key: Value(str(each)) for key, each in inner} if isinstance(inner, _Pairs) else {}
                 block.attributes[name] = Value(
-                    inner if isinstance(inner, str) else json.dumps(inner), members
+                    inner if isinstance(inner, str) else json.dumps(inner),
+                    members,
+                    isinstance(inner, str) and "{" not in inner,
                 )
         yield block

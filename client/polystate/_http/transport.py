@@ -1,5 +1,6 @@
 """One HTTP exchange with the coordinator: timeouts, retries, and answers turned into errors."""
 
+import ipaddress
 import math
 import os
 import random
@@ -51,6 +52,7 @@ class Transport:
         self._timeout_seconds = _seconds("POLYSTATE_TIMEOUT_SECONDS", 120) or None
         self._session = requests.Session()
         self._reached = False
+        self._is_local = _is_loopback(urlsplit(self.url).hostname or "")
         self.protocol = protocol.CURRENT  # of the coordinator that answered last
 
     def close(self) -> None:
@@ -87,6 +89,7 @@ class Transport:
                 auth=_Bearer(exchange.token),
                 timeout=(_CONNECT_SECONDS, self._timeout_seconds),
                 allow_redirects=False,
+                proxies=dict.fromkeys(("http", "https", "all"), "") if self._is_local else None,
             )
         except OSError as failure:  # requests' own exceptions among them
             raise self._unanswered(exchange, failure) from None
@@ -164,6 +167,14 @@ def _causes(failure: BaseException) -> list[BaseException]:
         if isinstance(cause, OSError):  # what lies beyond is whatever the caller was handling
             break
     return chain
+
+
+def _is_loopback(host: str) -> bool:
+    """Terraform never sends such a request to a proxy, and the token must not go there either."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _checked_url(text: str) -> str:

@@ -1,11 +1,14 @@
 """Applying a checked plan, then bringing outputs and shares up to date."""
 
+import dataclasses
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from polystate._run import errored, planning
 from polystate._run.planning import CheckedPlan
+from polystate._run.report import Report
 from polystate._run.session import Session
 from polystate.results import TerraformFailed
 from polystate_core.addresses import parse
@@ -17,16 +20,40 @@ from polystate_core.wire import Outcome
 
 
 def apply(session: Session, plan: CheckedPlan) -> None:
-    run, record = session.run, plan.record
+    run, record, is_saved = session.run, plan.record, session.permit.plan is not None
+    report = Report(destroy=session.options.command == "destroy", after_plan=not is_saved)
+    to_check = _variables_to_check(session, plan.parsed) if is_saved else []
+    served = run.read_slice() if to_check else b""
     run.outcome = Outcome("done", applied=True)
-    _apply_file(session, plan.file, shown=True)
-    if not record.narrowed:
+    try:
+        _apply_file(session, plan.file, report, to_check, shown=True)
+    except TerraformFailed:
+        if to_check and run.read_slice() == served:  # it refused them, so no output has become stale
+            run.outcome = replace(run.outcome, applied=False)
+        raise
+    if record.narrowed:
+        _follow_up(session, plan, report)
+    else:
         run.outcome = _complete(session, published=not record.destroy)
-        return
+    session.print(report.outputs)
+
+
+def _variables_to_check(session: Session, plan: ParsedPlan) -> list[str]:
+    """Terraform refuses variables that differ from a saved plan's. Older releases refuse any."""
+    options = session.options
+    if options.as_planned:
+        return []
+    planned, given = map(msgspec.json.decode, (plan.variables, msgspec.json.encode(dict(options.variables))))
+    differing = {name: value for name, value in given.items() if planned.get(name) != value}
+    return session.flags_for(dataclasses.replace(options, variables=differing))
+
+
+def _follow_up(session: Session, plan: CheckedPlan, report: Report) -> None:
+    run, record = session.run, plan.record
     try:
         # Outputs computed from other code than was planned would be a change that nobody approved.
         if record.code == session.code_digest():
-            _catch_up(session, plan.parsed)
+            _catch_up(session, plan.parsed, report)
     except TerraformFailed:
         if errored.is_waiting(session.workspace):
             raise
@@ -47,15 +74,15 @@ def _complete(session: Session, *, published: bool) -> Outcome:
     return Outcome("done", applied=True, in_step=True, outputs_current=True, published=shares)
 
 
-def _apply_file(session: Session, file: Path, *, shown: bool) -> None:
-    # A plan holds every variable but the ephemeral ones, and binaries without those refuse -var here.
-    ephemeral = any(block.text("ephemeral") == "true" for block in session.root.of_type("variable"))
-    flags = session.variable_flags() if ephemeral else []
+def _apply_file(session: Session, file: Path, report: Report, flags: list[str], *, shown: bool) -> None:
+    # A plan holds every variable but the ephemeral ones.
+    if any(block.text("ephemeral") == "true" for block in session.root.of_type("variable")):
+        flags = session.variable_flags()
     with errored.watching(session):
-        session.require(["apply", *session.common_flags(), *flags, str(file)], shown=shown)
+        session.require(["apply", *session.common_flags(), *flags, str(file)], shown=shown, edit=report.edit)
 
 
-def _catch_up(session: Session, applied: ParsedPlan) -> None:
+def _catch_up(session: Session, applied: ParsedPlan, report: Report) -> None:
     """Applies only plans that change no resource and leave no output unknown."""
     run, permit = session.run, session.permit
     given = session.scratch_file("planned.tfvars.json", applied.variables)
@@ -73,10 +100,15 @@ def _catch_up(session: Session, applied: ParsedPlan) -> None:
         session.require(args, shown=False)
         return file, session.read_new_plan(file)
 
+    def update_outputs(file: Path) -> None:
+        later = Report(destroy=session.options.command == "destroy")
+        _apply_file(session, file, later, [], shown=False)
+        report.outputs = later.outputs
+
     file, pending = plan("pending", "-refresh=false", *planning.target_flags(session))
     if not pending.changes and not permit.needs_targets:
         if pending.changed_outputs:
-            _apply_file(session, file, shown=False)
+            update_outputs(file)
         run.outcome = _complete(session, published=True)
         return
     run.outcome = replace(run.outcome, in_step=not pending.changes)
@@ -85,7 +117,7 @@ def _catch_up(session: Session, applied: ParsedPlan) -> None:
     file, refresh = plan("refresh", "-refresh-only")
     is_safe = not refresh.unknown_outputs and not refresh.changes
     if is_safe and refresh.changed_outputs:
-        _apply_file(session, file, shown=False)
+        update_outputs(file)
     wrong = [] if is_safe else [*refresh.changed_outputs, *refresh.unknown_outputs]
     # Even a fully known export can show inputs that are not applied yet.
     current = [

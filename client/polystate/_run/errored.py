@@ -2,11 +2,16 @@
 
 A marker beside it names the run. It is written before Terraform starts, because the client may be killed,
 and outside .polystate, because that folder may be deleted.
+
+On a local copy, Terraform saves straight to that file, so that a kill leaves it where it will be found.
 """
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from polystate._run.session import Session
 from polystate._workspace.workspace import Workspace
@@ -14,6 +19,7 @@ from polystate_core.errors import PolystateError, Unavailable, WrongMoment
 from polystate_core.state import statefile
 from polystate_core.wording import NOTHING_CHANGED
 
+_SAVE_SECONDS = 20  # as often as Terraform itself uploads
 _DANGER = (
     "errored.tfstate holds changes that are not in the shared state, and an apply could create them twice."
 )
@@ -108,12 +114,52 @@ def watching(session: Session) -> Iterator[None]:
         )
     _markers(workspace)[0].write_text(f"{run.id} {session.permit.lineage}\n")
     try:
-        yield
+        with _saving_to(session, file) if workspace.backend.is_local else nullcontext():
+            yield
     finally:
         if file.exists():
             _deliver(session, file)
         else:
             _unmark(workspace)
+
+
+@contextmanager
+def _saving_to(session: Session, file: Path) -> Iterator[None]:
+    """Uploads while Terraform works. Afterwards the file stays only if it holds something newer."""
+    run, link = session.run, session.workspace.folder / session.workspace.backend.copy
+    uploaded, ended = run.read_slice(), threading.Event()
+
+    def keep_uploading() -> None:
+        nonlocal uploaded
+        while not ended.wait(_SAVE_SECONDS):
+            # A half-written file, or a failed upload, is made good by the next.
+            with suppress(OSError, PolystateError):
+                if (data := file.read_bytes()) != uploaded and statefile.parse(data).lineage:
+                    run.upload(data)
+                    uploaded = data
+
+    file.touch(mode=0o600)
+    file.write_bytes(uploaded)
+    link.unlink(missing_ok=True)
+    link.symlink_to(file.absolute())
+    uploader = threading.Thread(target=keep_uploading, daemon=True)
+    uploader.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        uploader.join()
+        link.unlink(missing_ok=True)
+        if file.read_bytes() == uploaded:
+            file.unlink()
+        elif not _lineage(file):
+            put_away(session.workspace, run.id)
+            run.outcome = replace(run.outcome, status="abandoned")
+            raise PolystateError(
+                "Terraform ended while it was writing the state, so its latest changes are not recorded.",
+                f"What it wrote is in .polystate/errored-{run.id}.tfstate. Before you apply again, bring in "
+                "what it created with `polystate import`.",
+            )
 
 
 def _deliver(session: Session, file: Path) -> None:
@@ -130,6 +176,10 @@ def _deliver(session: Session, file: Path) -> None:
             "Keep errored.tfstate: it records what was applied. Do not push it with Terraform.\n"
             f"When that is mended, run here: polystate recover {run.id}",
         ) from None
+    if workspace.backend.is_local:
+        file.unlink()
+        _unmark(workspace)
+        return
     put_away(workspace, run.id)
     session.tell(
         "The state was saved after all, so there is no errored.tfstate to push. Apply again to finish."

@@ -10,11 +10,13 @@ from polystate._run import diagnosis
 from polystate._run.session import Session
 from polystate_core import guard
 from polystate_core.addresses import Address, AddressSet, parse
+from polystate_core.errors import Invalid
 from polystate_core.plans.parsed import ParsedPlan
 from polystate_core.rules import blocks
 from polystate_core.state import statefile
 from polystate_core.state.objects import id_digest
 from polystate_core.wire import PlanRecord
+from polystate_core.wording import NOTHING_CHANGED
 
 _NOTHING = parse("module.polystate_nothing")  # with no target at all, Terraform would plan every block
 
@@ -68,6 +70,21 @@ def _targets(session: Session, asked: list[Address]) -> tuple[list[Address], lis
     ]
 
 
+def _exclusions(session: Session, *, has_targets: bool) -> list[str]:
+    excluded = list(map(parse, session.options.excludes))
+    if excluded and not session.terraform.is_tofu:
+        raise Invalid("Only OpenTofu has -exclude.", f"{NOTHING_CHANGED}\nUse -target.")
+    if excluded and has_targets:
+        raise Invalid(
+            "OpenTofu cannot mix -exclude with -target, which this run has: it was given one, or the checkout "
+            "declares blocks that are not this project's.",
+            f"{NOTHING_CHANGED}\nUse -target alone.",
+        )
+    if excluded:
+        guard.check_exclusions(excluded, session.configured(), statefile.parse(session.run.read_slice()))
+    return [f"-exclude={address}" for address in excluded]
+
+
 def _name_skipped(session: Session) -> list[str]:
     skipped = guard.skipped(session.checkout, session.permit)
     for address in skipped:
@@ -99,7 +116,7 @@ def plan(session: Session) -> CheckedPlan:
         "-refresh=false": not options.refresh,
     }
     given, for_moves = _targets(session, targets)
-    narrowing = _flags(given, for_moves)
+    narrowing = [*_flags(given, for_moves), *_exclusions(session, has_targets=bool(given))]
     args = ["plan", f"-out={file}", "-detailed-exitcode", *session.common_flags(), *session.variable_flags()]
     args += [*(flag for flag, on in modes.items() if on), *options.plan_flags, *narrowing]
     done = session.require([*args, *(f"-replace={each}" for each in replacements)], shown=True, good=(0, 2))

@@ -1,11 +1,12 @@
 """Terraform at work in a prepared folder, against one run's slice."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from polystate._code import code
@@ -13,10 +14,10 @@ from polystate._code.code import Module
 from polystate._code.opened_code import OpenedCode
 from polystate._run import diagnosis
 from polystate._run.run import Run
-from polystate._terraform.terraform import Completed, Terraform
-from polystate._workspace.workspace import DATA_DIR, Workspace
-from polystate.options import Options
-from polystate.results import TerraformFailed
+from polystate._run.runner import Runner
+from polystate._terraform.terraform import Completed, Env, LineEditor
+from polystate._workspace.backend import Backend
+from polystate._workspace.installation import OLD_DATA_DIR, OLD_MODULES
 from polystate_core import guard
 from polystate_core.plans import planfile, planjson
 from polystate_core.plans.parsed import ParsedPlan
@@ -24,17 +25,11 @@ from polystate_core.wire import Checkout, Permit
 from polystate_core.wording import shell_word
 
 
-@dataclass
-class Session:
-    terraform: Terraform
-    workspace: Workspace
+@dataclass(kw_only=True)
+class Session(Runner):
     opened: OpenedCode
     checkout: Checkout
     run: Run
-    options: Options
-    tell: Callable[[str], None]
-    echo: bool
-    printed: list[str] = field(default_factory=list)
     _missing_providers: list[str] = field(default_factory=list)
 
     @property
@@ -45,26 +40,44 @@ class Session:
     def root(self) -> Module:
         return self.opened.root
 
-    def prepare(self, *, always_init: bool = False) -> None:
+    def prepare(self, backend: Backend, saved: bytes | None, *, init: bool) -> None:
+        """A `saved` plan keeps the backend, the variables and the modules' places that it was made with."""
         terraform, workspace, root, permit = self.terraform, self.workspace, self.root, self.permit
         self.run.on_superseded = terraform.interrupts.stop
         for note in permit.notes:
             self.tell(note)
         diagnosis.check_readable(permit, tofu=terraform.is_tofu)
-        workspace.generate(root, permit, terraform)
-        stamp = workspace.initialised_for
+        workspace.generate(root, terraform, permit.shares, [each.address for each in permit.exports])
+        workspace.use(backend)
+        bindings, planned = [each.provider for each in permit.providers], self._variables_in(saved)
+        has_run = self.initialise(root, bindings, asked=init, planned=planned)
+        if workspace.installation.has_downloads and self._needs_old_paths(saved):
+            workspace.install_in(OLD_DATA_DIR)
+            self.initialise(root, bindings, asked=init, planned=planned)
+        if saved is None and workspace.installation.stamp.may_read_http_state:
+            workspace.use(dataclasses.replace(backend, is_local=True))
         children = cache(self.children)
-        if (
-            always_init
-            or not stamp.exists()
-            or stamp.read_text() != workspace.fingerprint(root, permit, terraform)
-        ):
-            self._init(shown=always_init)
-            for warning in diagnosis.second_copies(permit, root, children()) if permit.shares else []:
-                self.tell(warning)
+        for warning in diagnosis.second_copies(permit, root, children()) if has_run and permit.shares else []:
+            self.tell(warning)
         self._missing_providers = diagnosis.missing_providers(permit, root, self.checkout, children)
         for warning in self._missing_providers:
             self.tell(warning)
+
+    def _variables_in(self, saved: bytes | None) -> list[str]:
+        plan = saved and planfile.read(saved, tofu=self.terraform.is_tofu)
+        return [f"-var-file={self.scratch_file('planned.tfvars.json', plan.variables)}"] if plan else []
+
+    def _needs_old_paths(self, saved: bytes | None) -> bool:
+        """With the modules anywhere else, an object that holds such a path could be replaced."""
+        if saved is not None:
+            return OLD_MODULES in planfile.code_file(saved, "modules.json")
+        if self.options.move_modules or OLD_MODULES not in self.run.read_slice():
+            return False
+        self.tell(
+            f"This project's state holds a path under {OLD_DATA_DIR}, so its modules stay there, and not where "
+            "Terraform puts them. To see what moving them would change, run: polystate plan -move-modules"
+        )
+        return True
 
     def name_preserved(self) -> None:
         skipped = guard.skipped(self.checkout, self.permit)  # those get advice of their own
@@ -75,39 +88,36 @@ class Session:
             )
 
     def children(self) -> dict[str, Module]:
-        return self.workspace.modules(tofu=self.terraform.is_tofu, downloaded=True)
+        return self.workspace.installation.modules(tofu=self.terraform.is_tofu, downloaded=True)
 
-    def _init(self, *, shown: bool) -> None:
-        if not shown:
-            self.tell(f"Initialising {self.terraform.name}.")
-        colour = [flag for flag in self.options.display_flags if flag.startswith("-no-color")]
-        for command in self.workspace.init_commands([*self.options.init_flags, *colour]):
-            self.require(command, shown=shown)
-        self.workspace.initialised_for.write_text(
-            self.workspace.fingerprint(self.root, self.permit, self.terraform)
-        )
+    def _serve_state(self) -> Env:
+        backend = self.workspace.backend
+        if not backend.is_local:
+            # The user's own are for another server, and nothing in this code reads them.
+            theirs = dict.fromkeys(name for name in os.environ if name.startswith("TF_HTTP_"))
+            return {**theirs, **self.run.backend_env}
+        copy = self.workspace.folder / backend.copy
+        if not copy.is_symlink():  # then it leads to the file that an apply is saving to
+            copy.write_bytes(self.run.read_slice())
+        return {}
 
-    def attempt(self, args: Sequence[str], *, shown: bool) -> Completed:
-        env = {**self.run.backend_env, "TF_DATA_DIR": DATA_DIR}
+    def _advice(self, said: str) -> str:
+        return diagnosis.after_failure(said, self.permit, self.root, self._missing_providers)
+
+    def attempt(self, args: Sequence[str], *, shown: bool, edit: LineEditor | None = None) -> Completed:
         try:
-            done = self.terraform.run(args, cwd=self.workspace.folder, env=env, echo=shown and self.echo)
+            return super().attempt(args, shown=shown, edit=edit)
         finally:
             if self.terraform.cut_short and args[0] in ("apply", "import"):
                 self.run.outcome = replace(self.run.outcome, status="abandoned")
-        if shown:
-            self.printed.append(done.stdout.decode(errors="replace"))
-        return done
 
-    def require(self, args: Sequence[str], *, shown: bool, good: Sequence[int] = (0,)) -> Completed:
-        done = self.attempt(args, shown=shown)
-        if done.code in good and not (args[0] == "plan" and done.reported_error):
-            return done
-        errors = done.stderr.decode(errors="replace").strip()
-        # With -json, Terraform's diagnostics are on standard output.
-        said = errors + done.stdout.decode(errors="replace") if shown else errors
-        raise TerraformFailed(
-            f"{self.terraform.name}'s {args[0]} failed{'.' if shown and self.echo else f':{chr(10)}{errors}'}",
-            diagnosis.after_failure(said, self.permit, self.root, self._missing_providers),
+    def flags_for_reading(self, command: str) -> list[str]:
+        """The variables, where this binary's command takes them."""
+        takes = self.terraform.is_tofu or command == "console"
+        return (
+            self.variable_flags()
+            if takes or (command == "graph" and self.terraform.version >= (1, 15))
+            else []
         )
 
     def code_digest(self) -> str:
@@ -121,31 +131,14 @@ class Session:
     def configured(self) -> list[str]:
         return list(code.configured(self.root, self.children()))
 
-    def scratch_file(self, name: str, content: bytes | None = None) -> Path:
-        path = self.workspace.scratch.absolute() / name
-        if content is not None:
-            path.write_bytes(content)
-        return path
-
-    def variable_flags(self) -> list[str]:
-        options = self.options
-        files = list(options.var_files)
-        if options.variables:
-            # In a file, because a command line is visible to every user of the machine.
-            files.append(self.scratch_file("given.tfvars.json", msgspec.json.encode(dict(options.variables))))
-        return [*options.variable_flags, *(f"-var-file={Path(file)}" for file in files)]
-
-    def common_flags(self) -> list[str]:
-        options = self.options
-        parallelism = [] if options.parallelism is None else [f"-parallelism={options.parallelism}"]
-        return [f"-input={str(options.may_prompt).lower()}", *parallelism, *options.display_flags]
-
     def read_plan(self, file: Path) -> ParsedPlan:
         """Refuses a plan that cannot be read, or was not made from this run's slice."""
         content = file.read_bytes()
         plan = planfile.read(content, tofu=self.terraform.is_tofu)
         if plan is None:
-            shown = self.attempt(["show", "-json", "-no-color", str(file)], shown=False)
+            shown = self.attempt(
+                ["show", "-json", "-no-color", *self.flags_for_reading("show"), str(file)], shown=False
+            )
             if shown.code:
                 said = shown.stderr.decode(errors="replace").strip()
                 raise planjson.Unreadable(f"{self.terraform.name}'s show failed.\n{said}".rstrip())

@@ -19,23 +19,27 @@ _STALE = (
 )
 
 
-def work_on(run: Run, terraform: Terraform, args: Sequence[str], *, echo: bool, upload: bool) -> str:
+def work_on(
+    run: Run, terraform: Terraform, folder: Path, args: Sequence[str], *, echo: bool, upload: bool
+) -> str:
     """Returns what the command printed."""
     served = run.read_slice()
-    edited, printed = _edit(terraform, served, args, echo=echo)
+    edited, printed = _edit(terraform, folder, served, args, echo=echo)
     if upload:
         _upload(run, served, edited)
     return printed
 
 
-def push(run: Run, terraform: Terraform, file: StateFile, *, force: bool, merge: bool, echo: bool) -> None:
+def push(
+    run: Run, terraform: Terraform, folder: Path, file: StateFile, *, force: bool, merge: bool, echo: bool
+) -> None:
     served = run.read_slice()
     before = statefile.parse(served)
     file = pushes.merged(before, file) if merge else file
-    with TemporaryDirectory(prefix="polystate-") as folder:
-        (pushed := Path(folder) / "pushed").write_bytes(file.render())
+    with TemporaryDirectory(prefix="polystate-") as place:
+        (pushed := Path(place) / "pushed").write_bytes(file.render())
         args = ["state", "push", "-no-color", *(["-force"] if force else []), str(pushed)]
-        edited, _ = _edit(terraform, served, args, echo=echo, advice=_STALE)
+        edited, _ = _edit(terraform, folder, served, args, echo=echo, advice=_STALE)
     # What Terraform made of the file is judged, since it silently skips an entry that it cannot read.
     pushes.check(
         before, replace(statefile.parse(edited), lineage=file.lineage, serial=file.serial), force=force
@@ -44,12 +48,14 @@ def push(run: Run, terraform: Terraform, file: StateFile, *, force: bool, merge:
 
 
 def _edit(
-    terraform: Terraform, served: bytes, args: Sequence[str], *, echo: bool, advice: str = ""
+    terraform: Terraform, folder: Path, served: bytes, args: Sequence[str], *, echo: bool, advice: str = ""
 ) -> tuple[bytes, str]:
-    with TemporaryDirectory(prefix="polystate-") as folder:
-        copy = Path(folder) / "terraform.tfstate"
+    # Started in the root module's folder, and working below it: a version manager looks for its pin from either.
+    with TemporaryDirectory(prefix="copy-", dir=folder.absolute() / ".polystate") as place:
+        copy = Path(place) / "terraform.tfstate"
         copy.write_bytes(served)
-        done = terraform.run(args, cwd=copy.parent, env={"TF_WORKSPACE": "default"}, echo=echo)
+        env = {"TF_WORKSPACE": None, "TF_DATA_DIR": None}
+        done = terraform.run([f"-chdir={place}", *args], cwd=folder, env=env, echo=echo)
         if done.code:
             said = "." if echo else f":\n{done.stderr.decode(errors='replace').strip()}"
             raise TerraformFailed(f"{terraform.name} failed{said}", f"{NOTHING_CHANGED}\n{advice}".rstrip())

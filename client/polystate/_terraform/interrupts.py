@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from polystate._terraform import signalling
+
 
 class Interrupts:
     """The requests to stop one command, and the process that must hear of them."""
@@ -43,7 +45,7 @@ class Interrupts:
     def follow(self, process: subprocess.Popen[bytes]) -> None:
         missed, self._process = self.count, process
         if missed:
-            process.send_signal(signal.SIGINT)
+            signalling.interrupt(process.pid)
 
     def stop(self) -> None:
         """Ask for a graceful stop, from any thread."""
@@ -52,8 +54,8 @@ class Interrupts:
 
     def _forward(self) -> None:
         self.count += 1
-        if process := self._process:
-            process.send_signal(signal.SIGINT)
+        if (process := self._process) and process.returncode is None:
+            signalling.interrupt(process.pid)
 
     def _on_signal(self, number: int, _frame: object) -> None:
         # CI follows SIGINT with SIGTERM, and a second SIGINT makes Terraform exit without saving.

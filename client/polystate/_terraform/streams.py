@@ -1,8 +1,21 @@
 """Writing to the user's terminal, which may be gone while Terraform still has a state to save."""
 
+import re
 import sys
 from contextlib import suppress
 from typing import TextIO
+
+_global_flags = ""
+
+
+def advise_with(flags: str) -> None:
+    """From now on, each command that a message advises has these flags, so that it goes to the same state."""
+    global _global_flags
+    _global_flags = flags
+
+
+def advised(text: str) -> str:
+    return re.sub(r"(: |`)polystate (?=[a-z])", rf"\g<0>{_global_flags} ", text) if _global_flags else text
 
 
 def write(stream: TextIO, data: bytes) -> None:
@@ -17,7 +30,9 @@ def write(stream: TextIO, data: bytes) -> None:
 
 def tell(note: str) -> None:
     """Notes go to standard error, so that standard output is Terraform's alone."""
-    text = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in note)
+    text = "".join(
+        char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in advised(note)
+    )
     write(sys.stderr, f"polystate: {text}\n".encode())
 
 

@@ -1,16 +1,15 @@
-"""Finding the Terraform or OpenTofu binary, and running it."""
+"""Running the Terraform or OpenTofu binary."""
 
 import os
 import re
 import selectors
-import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from polystate._terraform import streams, watchdog
+from polystate._terraform import binaries, streams, watchdog
 from polystate._terraform.interrupts import Interrupts
 from polystate_core.errors import Invalid, PolystateError
 
@@ -21,17 +20,13 @@ _ERROR = re.compile(
 )  # perhaps coloured, in a box
 _JSON_ERROR = re.compile(rb'^\{"@level":"error"', re.MULTILINE)
 _END_OF_CLI_CONFIG_PROBLEMS = b"may not behave as intended"  # those never stop Terraform
-# Anything smaller is a shim, such as tfenv's, which can run another version without changing itself.
-_REAL_BINARY_BYTES = 30_000_000
-# These could point Terraform at another state, get round the guard, or hand a provider our token.
-_SCRUBBED = (
-    "TF_CLI_ARGS",
-    "TF_HTTP_",
-    "TF_DATA_DIR",
-    "POLYSTATE_TOKEN",
-    "POLYSTATE_ADMIN_TOKEN",
-    "POLYSTATE_ID_TOKEN",
-)
+TOKENS = ("POLYSTATE_TOKEN", "POLYSTATE_ADMIN_TOKEN", "POLYSTATE_ID_TOKEN")  # no provider may see them
+_SCRUBBED = ("TF_CLI_ARGS", *TOKENS)  # the flags have been checked, and are on the command line
+# These save no state, and may need the terminal: git asks for a password on it.
+_ON_THE_TERMINAL = ("init", "get", "console")
+
+Env = Mapping[str, str | None]  # None takes a variable away
+LineEditor = Callable[[bytes], bytes]
 
 
 class Completed(NamedTuple):
@@ -61,7 +56,7 @@ class Terraform:
     @classmethod
     def find(cls, folder: Path, *, env: Mapping[str, str] = os.environ, cache: Path | None = None) -> Self:
         """The binary that `env` selects for `folder`. Its version is remembered in the file `cache`."""
-        terraform = cls(_locate(env), env)
+        terraform = cls(binaries.locate(env), env)
         terraform._identify(folder, cache)
         return terraform
 
@@ -69,36 +64,48 @@ class Terraform:
     def name(self) -> str:
         return "OpenTofu" if self.is_tofu else "Terraform"
 
+    def is_at_least(self, *, terraform: tuple[int, int], tofu: tuple[int, int]) -> bool:
+        return self.version >= (tofu if self.is_tofu else terraform)
+
     def run(
-        self, args: Sequence[str], *, cwd: Path, env: Mapping[str, str] | None = None, echo: bool = False
+        self,
+        args: Sequence[str],
+        *,
+        cwd: Path,
+        env: Env | None = None,
+        echo: bool = False,
+        edit: LineEditor | None = None,
     ) -> Completed:
         """Run to the end, whatever signal arrives. If one did, raise KeyboardInterrupt afterwards."""
         if self.interrupts.count:
             raise KeyboardInterrupt
+        stdout = stderr = b""
         with self.interrupts.deferred():
-            process = self._start(args, cwd, {**self._env, **(env or {})}, echo)
+            process = self._start(args, cwd, env or {}, echo)
             self.interrupts.follow(process)
             with process, watchdog.watching(process):
-                stdout, stderr = _collect(process, echo)
+                if process.stdout:
+                    stdout, stderr = _collect(process, echo, edit)
                 code = process.wait()
         self.cut_short = code < 0 or self.interrupts.count > 1
         if self.interrupts.count:
             raise KeyboardInterrupt
         return Completed(code, stdout, stderr)
 
-    def _start(
-        self, args: Sequence[str], cwd: Path, env: Mapping[str, str], echo: bool
-    ) -> subprocess.Popen[bytes]:
+    def _start(self, args: Sequence[str], cwd: Path, env: Env, echo: bool) -> subprocess.Popen[bytes]:
+        # A launcher that is called from inside this run must not start another in the same folder.
+        env = {**self._env, "POLYSTATE_RUNNING_IN": str(cwd.absolute()), **env}
+        is_console = args[0] == "console"
         try:
             # In a session of its own, the terminal's signals reach it only through us, and so only once.
             return subprocess.Popen(
                 [self.path, *args],
                 cwd=cwd,
-                env=env,
-                stdin=None if echo and streams.has_terminal() else subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
+                env={name: value for name, value in env.items() if value is not None},
+                stdin=None if is_console or (echo and streams.has_terminal()) else subprocess.DEVNULL,
+                stdout=None if is_console else subprocess.PIPE,
+                stderr=None if is_console else subprocess.PIPE,
+                start_new_session=args[0] not in _ON_THE_TERMINAL,
             )
         except (OSError, ValueError) as problem:
             raise PolystateError(
@@ -108,10 +115,7 @@ class Terraform:
     def _identify(self, folder: Path, cache: Path | None) -> None:
         facts = Path(self.path).stat()
         key = f"{self.path} {facts.st_size} {facts.st_mtime_ns}\n"
-        # Version managers written in Go or Rust are large too, but are linked to under the tool's name.
-        real = facts.st_size > _REAL_BINARY_BYTES and Path(self.path).resolve().name.startswith(
-            ("terraform", "tofu")
-        )
+        real = binaries.is_real(Path(self.path))
         remembered = cache.read_text(errors="replace") if cache and real and cache.is_file() else ""
         banner = _BANNER.search(remembered) if remembered.startswith(key) else None
         if not banner:
@@ -137,33 +141,24 @@ class Terraform:
         )
 
 
-def _locate(env: Mapping[str, str]) -> str:
-    chosen = env.get("POLYSTATE_TERRAFORM", "").strip()
-    for name in [chosen] if chosen else ["terraform", "tofu"]:
-        if found := shutil.which(name, path=env.get("PATH")):
-            return str(Path(found).absolute())
-    raise Invalid(
-        f"POLYSTATE_TERRAFORM names {chosen}, which is not a program that can be run."
-        if chosen
-        else "Neither terraform nor tofu is on PATH.",
-        "Install Terraform or OpenTofu, and put it on PATH or name it in POLYSTATE_TERRAFORM.",
-    )
-
-
-def _collect(process: subprocess.Popen[bytes], echo: bool) -> tuple[bytes, bytes]:
-    """Read in chunks, not lines: a prompt ends without a newline."""
+def _collect(process: subprocess.Popen[bytes], echo: bool, edit: LineEditor | None) -> tuple[bytes, bytes]:
+    """Read in chunks, since a prompt ends without a newline. Only output that is edited waits for one."""
     assert process.stdout and process.stderr
-    stdout, stderr = bytearray(), bytearray()
+    stdout, stderr, unfinished = bytearray(), bytearray(), bytearray()
     with selectors.DefaultSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ, (stdout, sys.stdout))
         selector.register(process.stderr, selectors.EVENT_READ, (stderr, sys.stderr))
         while selector.get_map():
             for key, _ in selector.select():
                 collected, stream = key.data
-                chunk = os.read(key.fd, 1 << 16)
-                collected += chunk
-                if not chunk:
+                if not (chunk := os.read(key.fd, 1 << 16)):
                     selector.unregister(key.fileobj)
-                elif echo:
+                if edit and collected is stdout:
+                    unfinished += chunk
+                    end = unfinished.rfind(b"\n") + 1 if chunk else len(unfinished)
+                    chunk = b"".join(map(edit, bytes(unfinished[:end]).splitlines(keepends=True)))
+                    del unfinished[:end]
+                collected += chunk
+                if echo:
                     streams.write(stream, chunk)
     return bytes(stdout), bytes(stderr)

@@ -5,6 +5,7 @@ read ends of its pipes. If the client vanishes, the watchdog interrupts Terrafor
 """
 
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,16 +13,17 @@ from contextlib import contextmanager
 _SCRIPT = """
 exec 3<&1 4<&2 >/dev/null 2>&1
 read -r dismissed && exit
-kill -INT "$1"
 cat <&3 &
-cat <&4
+cat <&4 &
+"$2" -P -m polystate._terraform.signalling "$1" || kill -INT "$1"
+wait
 """
 
 
 @contextmanager
 def watching(process: subprocess.Popen[bytes]) -> Iterator[None]:
     watchdog = subprocess.Popen(
-        ["/bin/sh", "-c", _SCRIPT, "polystate-watchdog", str(process.pid)],
+        ["/bin/sh", "-c", _SCRIPT, "polystate-watchdog", str(process.pid), sys.executable],
         stdin=subprocess.PIPE,
         stdout=process.stdout,
         stderr=process.stderr,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from polystate._code.code import Module
+from polystate._terraform.terraform import Terraform
 from polystate._workspace import exports
 from polystate._workspace.literals import literal
 from polystate_core import jsontext
@@ -26,6 +27,7 @@ class StandIn:
     root: Module
     address: str
     published: Published | None  # None where a run only reads, and needs no outputs
+    terraform: Terraform
 
     @property
     def name(self) -> str:
@@ -36,20 +38,23 @@ class StandIn:
         return f"{FOLDER}/{self.name}"
 
     @property
-    def record(self) -> dict[str, str] | None:
-        """A call with `version` cannot take a local source. This makes `init` believe that it is installed."""
-        if "version" not in self.root.calls[self.address].attributes:
-            return None
-        return {"Key": self.name, "Source": _REGISTRY_SOURCE, "Version": _VERSION, "Dir": self.folder}
+    def record(self) -> dict[str, str]:
+        """Makes Terraform believe that it is installed. A call with `version` cannot take a local source."""
+        if "version" in self.root.calls[self.address].attributes:
+            return {"Key": self.name, "Source": _REGISTRY_SOURCE, "Version": _VERSION, "Dir": self.folder}
+        return {"Key": self.name, "Source": f"./{self.folder}", "Dir": self.folder}
 
     @cached_property
     def _arguments(self) -> list[str]:
-        return [name for name in self.root.calls[self.address].attributes if name not in _META_ARGUMENTS]
+        is_new = not self.terraform.is_tofu and self.terraform.version >= (1, 15)
+        meta = (*_META_ARGUMENTS, *(["ignore_nested_deprecations"] if is_new else []))
+        return [name for name in self.root.calls[self.address].attributes if name not in meta]
 
     def override(self) -> str:
+        settings = {
+            key.lower(): quote(self.record[key]) for key in ("Source", "Version") if key in self.record
+        }
         # Each argument becomes null, so that nothing which only the real module needs is evaluated.
-        settings = {"source": quote(_REGISTRY_SOURCE if self.record else f"./{self.folder}")}
-        settings |= {"version": quote(_VERSION)} if self.record else {}
         settings |= dict.fromkeys(self._arguments, "null") | self._repetition()
         lines = "".join(f"  {name} = {value}\n" for name, value in settings.items())
         return f'\nmodule "{self.name}" {{\n{lines}}}\n'

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+from polystate._terraform import streams
 from polystate_core.errors import Invalid, PolystateError
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ _SERVER = ""  # found by entry point, so that the client never imports the serve
 # Heading -> command -> (module, summary). The summaries are here so that --help imports no command.
 _COMMANDS = {
     "Terraform": {
-        "init": ("terraform", "Prepare this folder, and write a missing polystate.toml"),
+        "init": ("init", "Prepare this folder, and write a missing polystate.toml"),
         "plan": ("terraform", "Show what applying this project would change"),
         "apply": ("terraform", "Create or update this project's infrastructure"),
         "destroy": ("terraform", "Destroy this project's infrastructure"),
@@ -30,6 +31,21 @@ _COMMANDS = {
         "show": ("terraform", "Show this project's state, or a saved plan"),
         "import": ("terraform", "Bring an existing object into this project"),
         "state": ("state", "List or edit this project's part of the state"),
+        "refresh": ("terraform", "Bring this project's state up to date"),
+        "taint": ("terraform", "Have the next apply replace an object"),
+        "untaint": ("terraform", "Undo taint"),
+        "console": ("terraform", "Evaluate expressions against this project's state"),
+        "graph": ("terraform", "Print this project's dependency graph"),
+        "workspace": ("workspace", "Choose an environment by its workspace"),
+    },
+    "Passed to Terraform": {
+        "version": ("plain", "Show Terraform's version"),
+        "fmt": ("plain", "Format the code"),
+        "validate": ("plain", "Check the code"),
+        "test": ("plain", "Run the code's tests"),
+        "get": ("plain", "Install modules"),
+        "modules": ("plain", "List the modules"),
+        "providers": ("plain", "List, lock or mirror the providers"),
     },
     "Ownership": {
         "register": ("ownership", "Claim what this checkout declares"),
@@ -47,6 +63,7 @@ _COMMANDS = {
     },
     "Upkeep": {
         "admin": ("admin", "Manage states, tokens, ownership, webhooks and CI logins"),
+        "shim": ("shim", "Write terraform and tofu launchers that go through polystate"),
         "doctor": ("doctor", "Explain and mend a damaged state file"),
         "completion": ("completion", "Print the completion script for a shell"),
     },
@@ -58,12 +75,10 @@ _COMMANDS = {
 }
 _BY_NAME = {name: entry for section in _COMMANDS.values() for name, entry in section.items()}
 _INSTEAD = {
-    **dict.fromkeys(("fmt", "get", "login", "providers", "test", "version"), "Run it with Terraform itself."),
-    "validate": "Run `terraform init -backend=false`, then `terraform validate`.",
-    "taint": "Use `polystate apply -replace=ADDRESS`.",
-    "refresh": "Use `polystate apply -refresh-only`.",
+    **dict.fromkeys(("login", "logout", "metadata"), "Run it with Terraform itself."),
     "force-unlock": "A dead run's locks lapse by themselves. An admin can run `polystate admin unlock RUN`.",
-    "workspace": "Make each workspace a state of its own, chosen by POLYSTATE_STATE.",
+    "query": "It needs the backend, and reads no state. Run it with Terraform, in a folder with no manifest.",
+    "stacks": "HCP Terraform holds the state of a stack.",
 }
 
 
@@ -78,7 +93,12 @@ class _Commands(click.Group):
         if module == _SERVER:
             from importlib.metadata import entry_points
 
-            command = entry_points(group="polystate.commands")[cmd_name].load()
+            if not (found := entry_points(group="polystate.commands", name=cmd_name)):
+                raise Invalid(
+                    f"`{cmd_name}` is the server's, and only the client is installed here.",
+                    "In a clone of polystate, run: pip install .",
+                )
+            command = found[cmd_name].load()
         else:
             command = getattr(import_module(f"{__name__}.{module}"), cmd_name.replace("import", "import_"))
         assert isinstance(command, click.Command)
@@ -111,10 +131,11 @@ class _Commands(click.Group):
 
 @click.group("polystate", cls=_Commands, context_settings={"help_option_names": ["-h", "-help", "--help"]})
 @click.option("-chdir", "folder", metavar="DIR", help="Switch to this folder first.")
+@click.option("-env", "--env", metavar="NAME", help="The manifest's environment. Default: POLYSTATE_ENV.")
 @click.version_option(
     None, "-version", "--version", package_name="polystate", message="polystate %(version)s"
 )
-def root(folder: str | None) -> None:
+def root(folder: str | None, env: str | None) -> None:
     """Let several repos share one Terraform or OpenTofu state."""
     gc.freeze()  # the command's modules are loaded by now
     gc.enable()
@@ -123,9 +144,18 @@ def root(folder: str | None) -> None:
             os.chdir(folder)
         except OSError as error:
             raise Invalid(f"Cannot switch to {folder}: {error.strerror}.", "Check -chdir.") from None
+    if env is not None:
+        from pathlib import Path
+
+        from polystate import manifest
+        from polystate_core.rules import environments
+
+        environments.by_name(manifest.read(Path()).env, env, "-env")
+        streams.advise_with(f"-env={env}")
 
 
-def main(args: Sequence[str] | None = None) -> NoReturn:
+def main(args: Sequence[str] | None = None, *, as_terraform: bool = False) -> NoReturn:
+    """`as_terraform` is for the launchers: Terraform has one exit code for every failure."""
     try:
         code = _run(args)
         sys.stdout.flush()
@@ -137,7 +167,7 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         code = _report(
             PolystateError(": ".join(map(str, filter(None, [error.filename, error.strerror or error]))))
         )
-    sys.exit(code)
+    sys.exit(1 if as_terraform and code > 2 else code)
 
 
 def _run(args: Sequence[str] | None) -> int:
@@ -158,6 +188,6 @@ def _report(error: PolystateError) -> int:
     from polystate.cli.tables import printable
 
     label = "Refused" if error.exit_code == 3 else "Error"
-    text = "\n".join(map(printable, str(error).split("\n")))
+    text = "\n".join(map(printable, streams.advised(str(error)).split("\n")))
     click.echo(f"{click.style(label + ':', fg='red', bold=True)} {text.removeprefix(label + ': ')}", err=True)
     return error.exit_code

@@ -235,8 +235,8 @@ def audit(
         raise click.UsageError("Give --json or --csv, not both.")
     if all_states and state is not None:
         raise click.UsageError("Give --state or --all-states, not both.")
-    if state is None and not all_states:
-        state = options.default_state()
+    if not all_states:
+        state = options.default_state(state)
     rows = _page(connect(state).audit(limit=_one_more(limit), state=state, **filters), limit, "id")
     columns: Columns[EventRow] = {
         "id": lambda row: row.id,

@@ -46,18 +46,33 @@ MOMENT = _Moment()
 NUMBER = click.IntRange(1, 2**53)
 
 
-def default_state() -> str | None:
-    if state := os.environ.get("POLYSTATE_STATE", "").strip():
+def named_environment() -> str | None:
+    """By -env."""
+    name: str | None = click.get_current_context().find_root().params["env"]
+    return name
+
+
+def default_state(given: str | None = None) -> str | None:
+    """`given` is --state, which must agree with an environment that is named."""
+    env, state = named_environment(), os.environ.get("POLYSTATE_STATE", "").strip()
+    if env is None and given is not None:
+        return given
+    if env is None and state and not os.environ.get("POLYSTATE_ENV", "").strip():
         return state
     from pathlib import Path
 
     from polystate import manifest
 
-    return manifest.load(Path()).state if manifest.path(Path()).exists() else None
+    if not manifest.path(Path()).exists():
+        return state or None
+    described = manifest.load(Path(), env)
+    if given not in (None, described.state):
+        raise Invalid(f"-env={env} is state {described.state}, and --state is {given}.", "Keep one of them.")
+    return described.state
 
 
 def required_state(given: str | None) -> str:
-    state = default_state() if given is None else given
+    state = default_state(given)
     if state is None:
         raise Invalid(
             "No state is named.",

@@ -5,7 +5,8 @@ import sys
 
 import click
 
-from polystate.cli.flags import COMMON, CONSENTS, Flags, command
+from polystate.cli.flag_table import CONSENTS, EDITS_A_COPY, READS_A_COPY
+from polystate.cli.flags import Flags, command
 from polystate.cli.terraform import here
 
 
@@ -18,33 +19,41 @@ def _on_slice(
     )
 
 
-@command("state list", "id no-color", "[ADDRESS...]")
+@command("state list", f"id {READS_A_COPY} state", "[ADDRESS...]")
 def list_(flags: Flags) -> None:
     """List what this project owns."""
     args = [*flags.written("id"), "--", *flags.arguments]
     _on_slice(flags, "list", args, targets=flags.arguments, writes=False, takes=[])
 
 
-@command("state show", "no-color", "ADDRESS")
+@command("state identities", f"id json {READS_A_COPY} state", "[ADDRESS...]")
+def identities(flags: Flags) -> None:
+    """List the identities of this project's objects. Terraform only."""
+    args = [*flags.switches("json"), *flags.written("id"), "--", *flags.arguments]
+    _on_slice(flags, "identities", args, targets=flags.arguments, writes=False, takes=[])
+
+
+@command("state show", "no-color show-sensitive var var-file state", "ADDRESS")
 def show(flags: Flags) -> None:
     """Show one object."""
-    here().show(["state", "show", *flags.switches("no-color"), "--", *flags.arguments], about=flags.arguments)
+    args = ["state", "show", *flags.switches("no-color", "show-sensitive"), "--", *flags.arguments]
+    here().show(args, about=flags.arguments, options=flags.options())
 
 
-@command("state pull", "no-color")
+@command("state pull", READS_A_COPY)
 def pull(flags: Flags) -> None:
     """Print this project's part as a state file."""
     sys.stdout.buffer.write(here().pull())
 
 
-@command("state rm", f"dry-run allow-dependents {COMMON}", "ADDRESS...")
+@command("state rm", f"dry-run allow-dependents {EDITS_A_COPY}", "ADDRESS...")
 def rm(flags: Flags) -> None:
     """Forget objects and leave them running."""
     args = [*flags.switches("dry-run"), "--", *flags.arguments]
     _on_slice(flags, "rm", args, targets=flags.arguments, writes=not flags.on("dry-run"), takes=[])
 
 
-@command("state mv", f"dry-run allow-dependents {COMMON}", "SOURCE DESTINATION")
+@command("state mv", f"dry-run allow-dependents {EDITS_A_COPY}", "SOURCE DESTINATION")
 def mv(flags: Flags) -> None:
     """Give objects another address. A free one is claimed."""
     source, destination = flags.arguments
@@ -52,7 +61,7 @@ def mv(flags: Flags) -> None:
     _on_slice(flags, "mv", args, targets=[source], writes=not flags.on("dry-run"), takes=[destination])
 
 
-@command("state replace-provider", f"auto-approve {COMMON}", "FROM TO")
+@command("state replace-provider", f"auto-approve {EDITS_A_COPY}", "FROM TO")
 def replace_provider(flags: Flags) -> None:
     """Bind this project's objects to another provider."""
     if not flags.on("auto-approve"):
@@ -67,7 +76,7 @@ def replace_provider(flags: Flags) -> None:
     )
 
 
-@command("state push", f"force merge {CONSENTS} {COMMON}", "FILE")
+@command("state push", f"force merge {CONSENTS} {EDITS_A_COPY}", "FILE")
 def push(flags: Flags) -> None:
     """Replace this project's part with a file, or with standard input for -."""
     with click.open_file(flags.arguments[0], "rb") as source:
@@ -77,6 +86,6 @@ def push(flags: Flags) -> None:
 
 state = click.Group(
     "state",
-    [list_, show, pull, push, rm, mv, replace_provider],
+    [list_, identities, show, pull, push, rm, mv, replace_provider],
     help="List or edit this project's part of the state.",
 )

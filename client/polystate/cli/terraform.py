@@ -7,36 +7,28 @@ import click
 
 from polystate import manifest
 from polystate._terraform import streams
-from polystate.cli import first_manifest, summary
-from polystate.cli.flags import COMMON, CONSENTS, INIT, Flags, command
+from polystate.cli import summary
+from polystate.cli.flag_table import CONSENTS, EDITS_A_COPY, FILES, LOCKS, READS_A_COPY, WARNINGS
+from polystate.cli.flags import Flags, command, for_automatic_init
+from polystate.cli.options import named_environment
+from polystate.coordinator import Coordinator
+from polystate.manifest import Manifest
 from polystate.options import Options
 from polystate.project import Project
 from polystate_core.errors import Invalid, PolystateError
 
-_PLANNING = f"var var-file target replace refresh parallelism {CONSENTS} json compact-warnings {COMMON}"
+_RUNNING = f"var var-file parallelism {CONSENTS} move-modules input {LOCKS} {WARNINGS}"
+_NARROWING = "target target-file exclude exclude-file"
+_PLANNING = f"{_NARROWING} replace refresh {_RUNNING} json concise show-sensitive deprecation invoke {FILES}"
 
 
 def here() -> Project:
-    return Project.load(echo=True)
+    given = for_automatic_init().all("backend-config")
+    return project_of(manifest.load(Path(), named_environment(), backend_config=given))
 
 
-@command("init", INIT)
-def init(flags: Flags) -> None:
-    """Prepare this folder, and write a missing polystate.toml."""
-    options, state, project = flags.options(for_init=True), flags.last("state"), flags.last("project")
-    if not manifest.path(Path()).exists():
-        made = first_manifest.write(Path(), state, project)
-        uses = f" It uses {', '.join(made.uses)}." if made.uses else ""
-        skips = f" It skips {', '.join(made.skips)}, where other projects have claims." if made.skips else ""
-        streams.tell(
-            f"Wrote {manifest.path(Path())} for project {made.project} in state {made.state}.{uses}{skips}"
-        )
-    loaded = here()
-    if state not in (None, loaded.manifest.state) or project not in (None, loaded.manifest.project):
-        raise Invalid(
-            f"{manifest.path(Path())} names another state or project.", "Edit it, or leave out the flags."
-        )
-    loaded.init(options)
+def project_of(described: Manifest) -> Project:
+    return Project(Path.cwd(), described, Coordinator.from_env(described.state, described.project), echo=True)
 
 
 @command("plan", f"out detailed-exitcode summary destroy refresh-only generate-config-out {_PLANNING}")
@@ -63,7 +55,13 @@ def apply(flags: Flags) -> None:
 @command("destroy", f"auto-approve {_PLANNING}")
 def destroy(flags: Flags) -> None:
     """Destroy what this checkout declares, or with -target a leftover."""
-    _plan_and_apply(flags, dataclasses.replace(flags.options(), destroy=True))
+    _plan_and_apply(flags, dataclasses.replace(flags.options(), destroy=True, command="destroy"))
+
+
+@command("refresh", f"{_NARROWING} {_RUNNING} json concise {FILES}")
+def refresh(flags: Flags) -> None:
+    """Bring this project's state up to date with its real objects."""
+    here().apply(None, dataclasses.replace(flags.options(), refresh_only=True, command="refresh"))
 
 
 def _plan_and_apply(flags: Flags, options: Options) -> None:
@@ -79,29 +77,60 @@ def _plan_and_apply(flags: Flags, options: Options) -> None:
     # Two runs, so that no lock is held while the prompt waits.
     made = project.plan(options)
     if made.has_changes:
-        question = f"\n{'Destroy' if options.destroy else 'Apply'} this? Only 'yes' goes ahead"
+        question = f"\n{'Destroy this in' if options.destroy else 'Apply this to'} {project.manifest.label}? Only 'yes' goes ahead"
         if click.prompt(question, default="", show_default=False, err=True).strip() != "yes":
             raise PolystateError("Cancelled.", "Nothing was changed.")
     project.apply(made, options.for_saved_plan())
 
 
-@command("import", f"var var-file parallelism {CONSENTS} {COMMON}", "ADDRESS ID")
+@command("import", f"{_RUNNING} ignore-remote-version config {FILES}", "ADDRESS ID")
 def import_(flags: Flags) -> None:
     """Bring an existing object into this project. A free address is claimed."""
     address, object_id = flags.arguments
     here().import_object(address, object_id, flags.options())
 
 
-@command("output", "json raw no-color", "[NAME]")
+def _mark(name: str, flags: Flags) -> None:
+    args = [name, *flags.switches("no-color", "allow-missing"), "--", *flags.arguments]
+    here().state_command(args, flags.options(), writes=True, takes=flags.arguments)
+
+
+@command("taint", f"allow-missing {EDITS_A_COPY}", "ADDRESS")
+def taint(flags: Flags) -> None:
+    """Have the next apply replace one of this project's objects."""
+    _mark("taint", flags)
+
+
+@command("untaint", f"allow-missing {EDITS_A_COPY}", "ADDRESS")
+def untaint(flags: Flags) -> None:
+    """Undo `taint`."""
+    _mark("untaint", flags)
+
+
+@command("output", f"json raw show-sensitive {READS_A_COPY} state", "[NAME]")
 def output(flags: Flags) -> None:
     """Show this project's outputs."""
-    here().state_command(
-        ["output", *flags.switches("json", "raw", "no-color"), "--", *flags.arguments], Options()
-    )
+    switches = flags.switches("json", "raw", "no-color", "show-sensitive")
+    here().state_command(["output", *switches, "--", *flags.arguments], flags.options())
 
 
-@command("show", "json no-color", "[PLAN]")
+@command("show", "json no-color show-sensitive state:show plan config:show module var var-file", "[PLAN]")
 def show(flags: Flags) -> None:
     """Show this project's state, or a saved plan."""
+    switches = flags.switches("json", "no-color", "show-sensitive", "state", "config")
     files = [str(Path(name).absolute()) for name in flags.arguments]
-    here().show(["show", *flags.switches("json", "no-color"), *files])
+    here().show(["show", *switches, *flags.written("plan", "module"), *files], options=flags.options())
+
+
+@command("graph", "plan draw-cycles type module-depth no-color var var-file")
+def graph(flags: Flags) -> None:
+    """Print this project's dependency graph, for Graphviz."""
+    own = [*flags.switches("no-color"), *flags.written("plan", "draw-cycles", "type", "module-depth")]
+    here().show(["graph", *own], options=flags.options())
+
+
+@command("console", f"plan:console var var-file {WARNINGS} state")
+def console(flags: Flags) -> int:
+    """Evaluate expressions against this project's part of the state."""
+    options = flags.options()
+    return 1 if here().console([*flags.switches("plan"), *options.display_flags], options) else 0

@@ -2,7 +2,7 @@
 
 The file is a zip: `tfplan` holds the changes, `tfstate` the state that was planned against, and `tfconfig/`
 the code. The format is internal to each tool. So `tfplan` is trusted only from releases that
-tests/client/test_plan_files.py compares with `show -json`, and only if nothing in it is unknown.
+tests/core/plans/test_plan_files.py compares with `show -json`, and only if nothing in it is unknown.
 """
 
 import re
@@ -94,6 +94,15 @@ def with_sources(plan: ParsedPlan, content: bytes) -> ParsedPlan:
             )
     except _DAMAGE:
         return plan
+
+
+def code_file(content: bytes, name: str) -> bytes:
+    """A file under `tfconfig/`, or nothing if it cannot be read."""
+    try:
+        with ZipFile(BytesIO(content)) as archive:
+            return _members(archive, [f"tfconfig/{name}"])[0]
+    except _DAMAGE:
+        return b""
 
 
 def _members(archive: ZipFile, names: list[str]) -> list[bytes]:

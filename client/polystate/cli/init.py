@@ -1,0 +1,72 @@
+"""`polystate init`: a first manifest, the environment that -backend-config chooses, and Terraform's `init`."""
+
+import dataclasses
+from pathlib import Path
+
+from polystate import manifest
+from polystate._run import stateless
+from polystate._selection import Selection
+from polystate._terraform import streams
+from polystate.cli import first_manifest, options, plain
+from polystate.cli.flag_table import INIT
+from polystate.cli.flags import Flags, command
+from polystate.cli.terraform import project_of
+from polystate.manifest import Manifest
+from polystate_core.errors import Invalid
+from polystate_core.rules import environments
+from polystate_core.rules.environments import Undecided
+
+
+@command("init", INIT)
+def init(flags: Flags) -> None:
+    """Prepare this folder, and write a missing polystate.toml."""
+    here, state, project = Path(), flags.last("state"), flags.last("project")
+    asked = flags.options(for_init=True)
+    if not manifest.path(here).exists():
+        _write_manifest(state, project)
+    written = manifest.read(here)
+    selected = _selection_after(flags, written)
+    try:
+        described = manifest.in_environment(written, selected, options.named_environment())
+    except Undecided:
+        described = None
+    named = described or written
+    if state not in (None, named.state) or project not in (None, named.project):
+        raise Invalid(
+            f"{manifest.path(here)} names another state or project.", "Edit it, or leave out the flags."
+        )
+    selected.save(here)
+    if flags.last("backend") == "false":
+        own = [*asked.init_flags, *asked.display_flags, *asked.variable_flags]
+        plain.become(["init", "-backend=false", *flags.written("input"), *own], own_flags=True)
+    elif described:
+        project_of(described).init(asked)
+    else:
+        streams.tell("No environment is chosen yet, so only modules and providers are installed.")
+        stateless.init(here, written.uses, asked)
+
+
+def _write_manifest(state: str | None, project: str | None) -> None:
+    made = first_manifest.write(Path(), state, project)
+    uses = f" It uses {', '.join(made.uses)}." if made.uses else ""
+    skips = f" It skips {', '.join(made.skips)}, where other projects have claims." if made.skips else ""
+    streams.tell(
+        f"Wrote {manifest.path(Path())} for project {made.project} in state {made.state}.{uses}{skips}"
+    )
+
+
+def _selection_after(flags: Flags, written: Manifest) -> Selection:
+    selected = Selection.read(Path())
+    fits, strange = environments.by_backend_config(written.env, flags.all("backend-config"))
+    if strange and fits:
+        streams.tell(f"No environment lists this -backend-config, so it has no effect: {', '.join(strange)}.")
+    elif strange:
+        streams.tell(
+            f"Warning: -backend-config ({', '.join(strange)}) does not choose the state: polystate.toml does. "
+            "To have it choose, list it under `backend_config` in an [env.NAME] table."
+        )
+    if not fits:
+        return dataclasses.replace(selected, backend=()) if flags.on("reconfigure") else selected
+    # A workspace belongs to its backend, so one that was selected on another does not carry over.
+    is_kept = any(written.env[name].workspace == selected.workspace for name in fits)
+    return Selection(selected.workspace if is_kept else "", tuple(fits))

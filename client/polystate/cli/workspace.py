@@ -1,0 +1,85 @@
+"""`polystate workspace`: the workspaces are those that the manifest's environments name."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+import click
+
+from polystate import manifest
+from polystate._selection import Selection
+from polystate.cli import options
+from polystate.cli.flag_table import LOCKS, READS_A_COPY
+from polystate.cli.flags import Flags, command
+from polystate_core.errors import Invalid
+from polystate_core.rules import environments
+from polystate_core.rules.environments import DEFAULT_WORKSPACE, Undecided
+from polystate_core.wording import NOTHING_CHANGED
+
+
+def _names() -> list[str]:
+    named = {each.workspace for each in manifest.read(Path()).env.values() if each.workspace}
+    return [DEFAULT_WORKSPACE, *sorted(named - {DEFAULT_WORKSPACE})]
+
+
+def _current() -> str:
+    """What `terraform.workspace` would be. One that the manifest lacks is shown too, since runs refuse it."""
+    selected = Selection.read(Path()).workspace_in_force or DEFAULT_WORKSPACE
+    try:
+        return (
+            manifest.load(Path(), options.named_environment()).workspace if selected in _names() else selected
+        )
+    except Undecided:
+        return selected
+
+
+@command("workspace list", READS_A_COPY)
+def list_(flags: Flags) -> None:
+    """List the manifest's workspaces."""
+    current = _current()
+    click.echo("".join(f"{'*' if name == current else ' '} {name}\n" for name in _names()))
+
+
+@command("workspace show", READS_A_COPY)
+def show(flags: Flags) -> None:
+    """Print the workspace in force."""
+    click.echo(_current())
+
+
+def _select(flags: Flags) -> None:
+    [name] = flags.arguments
+    if os.environ.get("TF_WORKSPACE", "") not in ("", name):
+        raise Invalid("TF_WORKSPACE names another workspace, and would override this.", "Unset it.")
+    if name not in _names():
+        raise environments.unknown_workspace(name)
+    selected = dataclasses.replace(Selection.read(Path()), workspace=name)
+    if named := options.named_environment():
+        manifest.in_environment(manifest.read(Path()), selected, named)  # refuses one that disagrees
+    selected.save(Path())
+    click.echo(f'Switched to workspace "{name}".')
+
+
+@command("workspace select", f"or-create {READS_A_COPY}", "NAME")
+def select(flags: Flags) -> None:
+    """Choose the environment that has this workspace."""
+    _select(flags)
+
+
+@command("workspace new", f"{LOCKS} state {READS_A_COPY}", "NAME")
+def new(flags: Flags) -> None:
+    """The same as select: a workspace is made by adding it to the manifest."""
+    _select(flags)
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
+def delete() -> None:
+    """Refused: a workspace goes by leaving the manifest."""
+    raise Invalid(
+        "A workspace is an environment of the manifest, and its state holds other projects too.",
+        f"{NOTHING_CHANGED}\nDestroy this project in it, then take its [env.NAME] table out of polystate.toml.",
+    )
+
+
+workspace = click.Group(
+    "workspace", [list_, show, select, new, delete], help="Choose an environment by its workspace."
+)
