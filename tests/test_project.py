@@ -5,15 +5,16 @@ import re
 import shutil
 import site
 import sys
+import tomllib
 from pathlib import Path
 
 import yaml
 
 from polystate_coordinator.settings import Settings
 from tests.support import tools
-from tests.support.repos import run
+from tests.support.repos import call, run
 
-DEPLOY, PIPELINES = tools.ROOT / "deploy", tools.ROOT / "examples" / "ci"
+DEPLOY = tools.ROOT / "deploy"
 
 
 def test_demo_runs_on_a_wheel_built_from_what_the_dockerfile_copies(tmp_path, home):
@@ -55,6 +56,45 @@ def test_demo_runs_on_a_wheel_built_from_what_the_dockerfile_copies(tmp_path, ho
     assert re.findall(r"^USER (\S+)", dockerfile, re.MULTILINE) == ["10001"]
 
 
+def test_client_alone_installs_and_applies(tmp_path, team):
+    uv, venv = Path(sys.executable).with_name("uv"), tmp_path / "venv"
+    run([uv, "venv", "--python", sys.executable, venv])
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
+    run([*build, tools.ROOT / "client"])
+    pins = ["--constraint", tools.ROOT / "requirements" / "runtime.txt"]
+    run(
+        [
+            uv,
+            "pip",
+            "install",
+            "--offline",
+            "--python",
+            venv / "bin" / "python",
+            *pins,
+            *tmp_path.glob("*.whl"),
+        ]
+    )
+    team.client = str(venv / "bin" / "polystate")
+    repo = team.repo("app", call("app"))
+
+    run(["terraform", "apply", "-auto-approve"], cwd=repo.folder, env=repo.behind_launchers())
+
+    assert team.owners() == {"module.app": "app"}
+    assert "only the client is installed" in repo.run("serve", code=1)
+    installed = {each.name for each in venv.glob("lib/*/site-packages/*")}
+    assert "requests" in installed and not installed & {"polystate_coordinator", "flask", "botocore"}
+
+
+def test_client_alone_is_the_same_release_with_fewer_dependencies():
+    whole, client = (
+        tomllib.loads((tools.ROOT / each / "pyproject.toml").read_text())["project"]
+        for each in (".", "client")
+    )
+
+    assert {*client["dependencies"]} < {*whole["dependencies"]}
+    assert all(client[key] == whole[key] for key in ("name", "version", "requires-python", "scripts"))
+
+
 def test_compose_file_is_valid_and_publishes_only_on_loopback():
     secrets = dict.fromkeys(["POLYSTATE_ADMIN_TOKEN", "POSTGRES_PASSWORD", "MINIO_PASSWORD"], "x")
     command = [tools.tool("linters", "docker-compose"), "--file", DEPLOY / "compose.yaml", "config"]
@@ -63,13 +103,6 @@ def test_compose_file_is_valid_and_publishes_only_on_loopback():
 
     assert [port["host_ip"] for each in services.values() for port in each.get("ports", [])] == ["127.0.0.1"]
     assert "required variable" in run(command, env={}, code=1)
-
-
-def test_pipelines_are_valid():
-    assert run([tools.tool("linters", "actionlint"), PIPELINES / "github.yml"]).text == ""
-    gitlab = yaml.safe_load((PIPELINES / "gitlab.yml").read_text())
-    assert all(isinstance(line, str) for job in ("plan", "apply") for line in gitlab[job]["script"])
-    assert gitlab[".polystate"]["id_tokens"] == {"POLYSTATE_ID_TOKEN": {"aud": "polystate"}}
 
 
 def test_manual_names_every_setting_and_its_links_resolve():

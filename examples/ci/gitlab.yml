@@ -1,45 +1,88 @@
-# Save as .gitlab-ci.yml. Set the CI variables POLYSTATE_URL, and POLYSTATE_PACKAGE to what pip should install,
-# such as git+https://git.example.com/tools/polystate@COMMIT. Use fast-forward or semi-linear merges, so that
-# the merged tree is the one that was planned.
-stages: [plan, apply]
+# Save as .gitlab-ci.yml. It expects the environments staging and prod in polystate.toml. Set the CI variables
+# POLYSTATE_URL, and POLYSTATE_PACKAGE to what pip should install, such as
+# git+https://git.example.com/tools/polystate@COMMIT#subdirectory=client
+#
+# A merge request is planned. Each push to the default branch is planned again, and you start the job that applies
+# that plan. If it has gone stale by then, nothing changes: run a new pipeline. If a refusal asks for
+# `polystate register`, run one with the variable REGISTER_FIRST set to 1.
+workflow:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
 
 .polystate:
-  image:
-    name: hashicorp/terraform:1.15.5
-    entrypoint: [""]
+  image: python:3.12 # not Alpine, for which the HCL parser has no arm64 build
+  variables:
+    TERRAFORM_VERSION: 1.15.5
   id_tokens:
     POLYSTATE_ID_TOKEN:
       aud: polystate
   before_script:
-    - apk add --no-cache curl git python3
-    - python3 -m venv /opt/polystate && /opt/polystate/bin/pip install "$POLYSTATE_PACKAGE"
-    - export PATH="/opt/polystate/bin:$PATH"
-    # The plan is stored under the tree that was planned, so that only the same code can find it.
-    # It holds this project's secrets: keep the package registry private.
-    - export PLAN_URL="$CI_API_V4_URL/projects/$CI_PROJECT_ID/packages/generic/tfplan/$(git rev-parse 'HEAD^{tree}')/tfplan"
+    - zip="terraform_${TERRAFORM_VERSION}_linux_$(dpkg --print-architecture).zip"
+    - curl --fail --silent --show-error --output "/tmp/$zip" "https://releases.hashicorp.com/terraform/$TERRAFORM_VERSION/$zip"
+    - unzip -q "/tmp/$zip" terraform -d /usr/local/bin
+    - pip install "$POLYSTATE_PACKAGE"
     # Log in to your cloud here.
 
-plan:
+.plan:
   extends: .polystate
-  stage: plan
-  rules:
-    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  stage: build
   script:
-    - polystate plan -out=tfplan --summary plan.md
-    - 'curl --fail --header "JOB-TOKEN: $CI_JOB_TOKEN" --upload-file tfplan "$PLAN_URL"'
+    - if [ "$REGISTER_FIRST" = 1 ]; then polystate register; fi
+    - exec polystate plan -out=tfplan --summary plan.md
   artifacts:
-    expose_as: plan
-    paths: [plan.md]
+    access: developer # a plan holds this project's secrets
+    expire_in: 7 days
+    paths: [tfplan, plan.md, .terraform.lock.hcl]
 
-apply:
+.apply:
   extends: .polystate
-  stage: apply
+  stage: deploy
   rules:
-    - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+      when: manual
+  interruptible: false
   script:
-    - 'curl --fail --location --header "JOB-TOKEN: $CI_JOB_TOKEN" --output tfplan "$PLAN_URL"'
-    - polystate apply tfplan
+    # With `exec`, a cancellation's signal reaches polystate, which saves the state.
+    - exec polystate apply tfplan
   artifacts:
-    when: on_failure
+    when: always
     access: developer
     paths: [errored.tfstate, errored.tfstate.run]
+
+# An apply never changes who may use a share. This does.
+.register:
+  extends: .polystate
+  stage: deploy
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  script:
+    - polystate register
+
+plan staging:
+  extends: .plan
+  variables: { POLYSTATE_ENV: staging }
+
+apply staging:
+  extends: .apply
+  needs: [plan staging]
+  variables: { POLYSTATE_ENV: staging }
+
+register staging:
+  extends: .register
+  needs: [apply staging]
+  variables: { POLYSTATE_ENV: staging }
+
+plan prod:
+  extends: .plan
+  variables: { POLYSTATE_ENV: prod }
+
+apply prod:
+  extends: .apply
+  needs: [plan prod, { job: apply staging, artifacts: false }]
+  variables: { POLYSTATE_ENV: prod }
+
+register prod:
+  extends: .register
+  needs: [apply prod]
+  variables: { POLYSTATE_ENV: prod }

@@ -78,3 +78,59 @@ def test_two_projects_apply_from_one_folder(team):
 
     assert team.owners() == {"module.eu": "eu", "module.us": "us"}
     repo.plan(env=settings["eu"])
+
+
+ENVIRONMENTS = 'project = "a"\n[env.staging]\nstate = "s"\n[env.prod]\nstate = "p"\nworkspace = "live"\n'
+
+
+@pytest.mark.parametrize(
+    ("top", "env", "settings", "found"),
+    [
+        ("", "prod", {}, "p"),
+        ("", None, {"POLYSTATE_ENV": " staging "}, "s"),
+        ("", None, {"POLYSTATE_STATE": "p"}, "p"),
+        ("", None, {"TF_WORKSPACE": "live"}, "p"),
+        ("", "prod", {"POLYSTATE_ENV": "prod", "POLYSTATE_STATE": "p", "TF_WORKSPACE": "live"}, "p"),
+        ('state = "top"\n', None, {}, "top"),
+        ('state = "top"\n', None, {"POLYSTATE_STATE": "other"}, "other"),
+    ],
+)
+def test_environment_is_chosen_in_any_of_the_ways(tmp_path, monkeypatch, top, env, settings, found):
+    (tmp_path / "polystate.toml").write_text(top + ENVIRONMENTS)
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+
+    loaded = manifest.load(tmp_path, env)
+
+    assert (loaded.state, loaded.workspace) == (found, "live" if found == "p" else "default")
+
+
+@pytest.mark.parametrize(
+    ("more", "env", "settings", "words"),
+    [
+        ("", None, {}, "No environment is chosen. It could be staging or prod"),
+        ("", "prd", {}, "Did you mean prod"),
+        (
+            "",
+            "prod",
+            {"POLYSTATE_ENV": "staging"},
+            "-env=prod chooses prod; POLYSTATE_ENV=staging chooses staging",
+        ),
+        ("", "staging", {"TF_WORKSPACE": "live"}, "TF_WORKSPACE=live chooses prod"),
+        ("", "staging", {"POLYSTATE_STATE": "p"}, "POLYSTATE_STATE=p chooses prod"),
+        ("", None, {"POLYSTATE_STATE": "other"}, "POLYSTATE_STATE=other chooses none"),
+        ("", None, {"TF_WORKSPACE": "other"}, r"\[env.other\]"),
+        ('uses = ["module.base"]', "prod", {}, r"`uses` stands below \[env.prod\]"),
+        ('var_file = ["a"]', "prod", {}, "Did you mean var_files"),
+        ('var_files = "a"', "prod", {}, "var_files"),
+        ('[env.copy]\nstate = "p"', "prod", {}, "both have state p"),
+        ("[env.empty]", "prod", {}, "state"),
+    ],
+)
+def test_environment_in_doubt_is_named(tmp_path, monkeypatch, more, env, settings, words):
+    (tmp_path / "polystate.toml").write_text(ENVIRONMENTS + more)
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+
+    with pytest.raises(Invalid, match=words):
+        manifest.load(tmp_path, env)

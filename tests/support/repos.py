@@ -141,6 +141,35 @@ class Repo:
     def __init__(self, team, name, folder, env):
         self.team, self.name, self.folder, self.env = team, name, folder, env
 
+    def in_environments(self, **tables):
+        """Replaces the top-level state by one for each environment. `tokens` and `states` then hold theirs."""
+        team, lines = self.team, [f'project = "{self.name}"']
+        self.states = {name: team.coordinator.new_state() for name in tables}
+        self.tokens = {
+            name: team.coordinator.token("apply", at, self.name) for name, at in self.states.items()
+        }
+        self.env["POLYSTATE_TOKEN"] = team.coordinator.admin_token
+        for name, keys in tables.items():
+            settings = {"state": self.states[name], **keys}
+            lines += [f"[env.{name}]", *(f"{key} = {json.dumps(value)}" for key, value in settings.items())]
+        return self.write("\n".join(lines) + "\n", "polystate.toml")
+
+    def values_in(self, environment):
+        """The input of each `terraform_data` in that environment's state."""
+        file = json.loads(self.team.coordinator.pull(self.states[environment]))
+        return [
+            one["attributes"]["input"]["value"] for each in file["resources"] for one in each["instances"]
+        ]
+
+    def behind_launchers(self):
+        """Its settings, with the launchers on PATH before the real binaries."""
+        launchers = self.team.folder / "launchers"
+        if not launchers.exists():
+            self.run("shim", launchers)
+        real = [tools.TOOLS / name / "bin" for name in ("terraform", "tofu")]
+        env = {name: value for name, value in self.env.items() if name != "POLYSTATE_TERRAFORM"}
+        return env | {"PATH": ":".join(map(str, [launchers, *real, self.env["PATH"]]))}
+
     def write(self, code, path="main.tf"):
         (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / path).write_text(textwrap.dedent(code))

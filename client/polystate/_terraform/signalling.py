@@ -21,7 +21,8 @@ def interrupt(pid: int) -> None:
         for each in [started, *started.children(recursive=True)]:
             with suppress(psutil.Error, OSError):
                 if binaries.is_real(Path(each.exe())):
-                    return each.send_signal(signal.SIGINT)
+                    each.send_signal(signal.SIGINT)
+                    return
         # It is not started yet, or has a name of its own.
         send = os.killpg if os.getpgid(pid) == pid else os.kill
         send(pid, signal.SIGINT)

@@ -57,7 +57,22 @@ class StandIn:
         # Each argument becomes null, so that nothing which only the real module needs is evaluated.
         settings |= dict.fromkeys(self._arguments, "null") | self._repetition()
         lines = "".join(f"  {name} = {value}\n" for name, value in settings.items())
+        if self._is_disabled:
+            lines += "  lifecycle {\n    enabled = false\n  }\n"
         return f'\nmodule "{self.name}" {{\n{lines}}}\n'
+
+    @property
+    def _is_disabled(self) -> bool:
+        """By its owner, with OpenTofu's `enabled`. It is then null here too, whatever this call says."""
+        published = self.published
+        if not published or published.repetition != "single" or published.instances:
+            return False
+        if not (self.terraform.is_tofu and self.terraform.version >= (1, 11)):
+            raise Invalid(
+                f"The owner of {self.address} has disabled it, which only OpenTofu 1.11 or later can express.",
+                "Nothing was changed.\nRemove the call, or have its owner enable it.",
+            )
+        return True
 
     def _repetition(self) -> dict[str, str]:
         published, mine = self.published, exports.repetition(self.root, self.address)

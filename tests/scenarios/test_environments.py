@@ -1,0 +1,198 @@
+"""Staging and prod from one folder, which cannot be mixed up."""
+
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from polystate import Project, Refused
+from tests.support.repos import call
+
+CODE = """
+variable "size" { default = "unset" }
+resource "terraform_data" "server" { input = "${var.size} in ${terraform.workspace}" }
+"""
+BINARIES = [
+    "terraform",
+    "tofu",
+    *(pytest.param(each, marks=pytest.mark.thorough) for each in ("terraform-1.5", "tofu-1.9")),
+]
+
+
+def two_environments(team, code=CODE, **options):
+    repo = team.repo("app", code, **options).in_environments(
+        staging={"var_files": ["staging.tfvars"], "backend_config": ["staging.tfbackend"]},
+        prod={"var_files": ["prod.tfvars"], "backend_config": ["prod.tfbackend"], "workspace": "live"},
+    )
+    return repo.write('size = "small"', "staging.tfvars").write('size = "large"', "prod.tfvars")
+
+
+@pytest.fixture
+def app(team):
+    return two_environments(team)
+
+
+@pytest.mark.parametrize("binary", BINARIES)
+def test_workspace_keeps_its_value_through_every_command(team, binary):
+    app = two_environments(team, binary=binary)
+    app.run("workspace", "select", "live")
+    app.plan("-out=saved", code=2)
+
+    applied = app.clone().run("-env=prod", "apply", "saved")
+
+    assert f"project app in state {app.states['prod']} (environment prod)" in applied.err
+    assert (app.values_in("prod"), app.values_in("staging")) == (["large in live"], [])
+    app.plan()
+    assert app.run("console", input="terraform_data.server.output").out.strip() == '"large in live"'
+    app.write(CODE + 'resource "terraform_data" "old" {}').run("import", "terraform_data.old", "id")
+    assert "terraform_data.old" in app.run("show").out
+    assert not list(app.folder.glob("errored*"))
+
+
+def test_backend_config_chooses_the_environment_until_the_next_one(app):
+    app.run("init", "-backend-config=staging.tfbackend")
+    app.apply("-var-file=staging.tfvars")
+    assert (app.values_in("staging"), app.values_in("prod")) == (["small in default"], [])
+
+    refusal = app.run("-env=prod", "apply", "-auto-approve", code=1)
+    assert "the last `init -backend-config` chooses staging" in refusal
+    app.run(*refusal.advice("-env=prod init"))
+
+    app.run("-env=prod", "apply", "-auto-approve")
+    assert app.values_in("prod") == ["large in live"]
+
+
+def test_backend_config_that_chooses_nothing_is_refused_or_warned_of(team, app):
+    assert "No environment of the manifest has this" in app.run(
+        "init", "-backend-config=dev.tfbackend", code=1
+    )
+
+    warned = team.repo("single", CODE).run("init", "-backend-config=password=hunter2")
+    assert "-backend-config (password) does not choose the state" in warned and "hunter2" not in warned
+
+
+def test_plan_token_and_variable_file_of_one_environment_are_refused_in_another(app):
+    app.run("-env=staging", "plan", "-out=saved")
+    in_prod = ["-env=prod", "apply", "-auto-approve"]
+
+    assert f"made for state {app.states['staging']}" in app.run(*in_prod, "saved", code=3)
+    assert "belongs to environment staging" in app.run(*in_prod, "-var-file=./staging.tfvars", code=3)
+    assert "This token" in app.run(*in_prod, env={"POLYSTATE_TOKEN": app.tokens["staging"]}, code=3)
+    (app.folder / "terraform.tfvars").symlink_to("staging.tfvars")
+    assert "Terraform reads it by itself" in app.run(*in_prod, code=3)
+    assert app.values_in("prod") == []
+
+
+def test_missing_variable_file_is_named_and_no_run_opens(team, app):
+    (app.folder / "prod.tfvars").unlink()
+
+    assert "prod.tfvars of environment prod is missing" in app.run("-env=prod", "plan", code=1)
+    assert "gone.tfvars is missing" in app.run("-env=staging", "plan", "-var-file=gone.tfvars", code=1)
+    assert [team.coordinator.admin("GET", f"/v1/states/{at}/runs") for at in app.states.values()] == [[], []]
+
+
+def test_init_may_come_before_the_choice_but_a_plan_may_not(app):
+    app.run("init", env={"POLYSTATE_TOKEN": ""})
+
+    assert "No environment is chosen" in app.plan(code=1)
+    assert app.run("workspace", "list").out == "* default\n  live\n\n"
+    assert "[env.other]" in app.run("workspace", "new", "other", code=1)
+
+
+def test_advice_stays_in_the_environment(team):
+    app = two_environments(team, CODE + call("old"))
+    app.run("-env=prod", "apply", "-auto-approve")
+
+    advice = app.write(CODE).run("-env=prod", "plan").advice("-env=prod destroy")
+    app.run(*advice, "-auto-approve")
+
+    assert app.values_in("prod") == ["large in live"]
+
+
+def test_workspace_that_the_manifest_lacks_is_refused_with_the_table_to_add(team):
+    repo = team.repo("app", CODE)
+    repo.plain("workspace", "new", "blue")
+    repo.plain("apply", "-auto-approve")
+    refusal = repo.plan(code=1)
+    assert "workspace select default" not in refusal and repo.run("output", code=1).err == refusal.err
+
+    table = refusal.text[refusal.text.index("  [env.blue]") :].replace("NAME", team.state)
+    repo.write(f'project = "app"\n{table}', "polystate.toml")
+    repo.run("state", "push", "-merge", "terraform.tfstate.d/blue/terraform.tfstate")
+
+    repo.plan()
+
+
+def test_listing_follows_the_environment(app):
+    app.run("-env=prod", "register")
+
+    assert [row["address"] for row in app.run("-env=prod", "owners", "--json").json()] == [
+        "terraform_data.server"
+    ]
+    assert app.run("owners", "--json", env={"POLYSTATE_ENV": "staging"}).json() == []
+    assert "Keep one of them" in app.run("-env=prod", "owners", "--state", app.states["staging"], code=1)
+
+
+def test_library_takes_the_environment(app, monkeypatch):
+    for name, value in app.env.items():
+        monkeypatch.setenv(name, value)
+    staging, prod = (Project.load(app.folder, env=name) for name in ("staging", "prod"))
+    plan = prod.plan()
+
+    with pytest.raises(Refused, match="made for state"):
+        staging.apply(plan)
+    prod.apply(plan)
+
+    assert app.values_in("prod") == ["large in live"]
+
+
+def test_killed_apply_on_a_local_copy_leaves_its_objects_to_recover(team, eventually):
+    gate = team.gate("app")
+    app = two_environments(team, 'variable "size" {}\n' + call("web", gate=gate.argument))
+    app.env["POLYSTATE_ENV"] = "prod"
+    applying = app.start("apply", "-auto-approve")
+    gate.wait_until_reached()
+    left = app.folder / "errored.tfstate"
+    eventually(lambda: '"server"' in left.read_text())
+    made = json.loads(left.read_text())["resources"][0]["instances"][0]["attributes"]["id"]
+    applying.kill()
+    gate.open()
+
+    recovery = app.apply(code=1).advice("recover")
+    app.run("admin", "unlock", recovery[-1])
+    app.run(*recovery)
+    app.apply()
+
+    assert made in team.coordinator.pull(app.states["prod"]).decode()
+
+
+def test_interrupted_apply_on_a_local_copy_saves_its_objects(team):
+    gate = team.gate("app")
+    app = two_environments(team, 'variable "size" {}\n' + call("web", gate=gate.argument))
+    applying = app.start("-env=prod", "apply", "-auto-approve")
+    gate.wait_until_reached()
+
+    applying.process.send_signal(signal.SIGTERM)
+    applying.finish(code=1)
+
+    assert '"server"' in team.coordinator.pull(app.states["prod"]).decode()
+    assert not list(app.folder.glob("errored*"))
+
+
+def test_long_apply_on_a_local_copy_uploads_as_it_goes(team, monkeypatch, eventually):
+    gate = team.gate("app")
+    app = two_environments(team, 'variable "size" {}\n' + call("web", gate=gate.argument))
+    for name, value in app.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("polystate._run.errored._SAVE_SECONDS", 0.1)
+
+    with ThreadPoolExecutor() as pool:
+        applied = pool.submit(Project.load(app.folder, env="prod").apply)
+        try:
+            eventually(lambda: b'"server"' in team.coordinator.pull(app.states["prod"]))
+        finally:
+            gate.open()
+
+    assert "2 added" in applied.result().text
+    assert b'"gate"' in team.coordinator.pull(app.states["prod"])
