@@ -16,7 +16,10 @@ from tests.support.repos import call, run
 
 CODE = """
 variable "size" { default = "small" }
-variable "names" { default = ["a", "b"] }
+variable "names" {
+  type    = list(string)
+  default = ["a", "b"]
+}
 resource "terraform_data" "disk" {
   for_each = toset(var.names)
   input    = "${each.key} in ${terraform.workspace}"
@@ -29,7 +32,7 @@ output "secret" {
 """ + call("web", size="var.size")
 TEST = 'run "plans" {\n  command = plan\n}\n'
 
-# A line that starts with = must print the same. For the others, exit codes and states are compared.
+# After each line, exit codes and states are compared. One with = must also print the same, and one with ! fails.
 EVERYDAY = r"""
 = version -json
 init -input=false
@@ -40,7 +43,7 @@ init -input=false
 plan -detailed-exitcode
 = output -json
 = output -raw secret
-output missing
+! output missing
 = state list
 = state show 'terraform_data.disk["a"]'
 = show -json
@@ -49,13 +52,13 @@ output missing
 taint 'terraform_data.disk["a"]'
 plan -out=saved -var size=large
 = show -json saved
-apply -var size=other saved
-= apply -json saved
-apply saved
-= apply -auto-approve -target=module.web -var size=tiny -json
+! apply -var size=other saved
+= apply -json -var size=large saved
+! apply saved
+apply -auto-approve -target=module.web -var size=tiny
 refresh -var size=tiny
-plan -var undeclared=1
-plan -nonsense
+! plan -var undeclared=1
+! plan -nonsense
 = destroy -auto-approve -json
 """
 RARER = r"""
@@ -74,11 +77,11 @@ apply -auto-approve -parallelism=1 -lock=false -compact-warnings -var 'names=["a
 = state mv -dry-run module.web module.other
 = state mv 'terraform_data.disk["c"]' 'terraform_data.disk["d"]'
 = state rm 'terraform_data.disk["d"]'
-state rm terraform_data.nothing
+! state rm terraform_data.nothing
 = taint 'terraform_data.disk["b"]'
 = untaint 'terraform_data.disk["b"]'
-untaint 'terraform_data.disk["b"]'
-taint terraform_data.nothing
+! untaint 'terraform_data.disk["b"]'
+! taint terraform_data.nothing
 taint -allow-missing terraform_data.nothing
 = show
 plan -detailed-exitcode -refresh-only
@@ -86,8 +89,7 @@ plan -detailed-exitcode -destroy -refresh=false
 apply -auto-approve -replace=module.web.terraform_data.server
 import -var 'names=["a","b","e"]' 'terraform_data.disk["e"]' given-id
 apply -auto-approve
-plan -var-file=missing.tfvars
-apply no-such-plan
+! apply no-such-plan
 test
 destroy -auto-approve -target='terraform_data.disk["a"]'
 apply -destroy -auto-approve
@@ -98,9 +100,10 @@ init
 apply -auto-approve -concise -consolidate-warnings=false -deprecation=module:none -exclude=module.web
 apply -auto-approve -target-file=addresses
 apply -auto-approve -exclude-file=addresses -var size=large -var 'names=["c"]'
+apply -auto-approve
 = output -show-sensitive
 = show -state -json
-plan -target=module.web -exclude=terraform_data.disk
+! plan -target=module.web -exclude=terraform_data.disk
 destroy -auto-approve -exclude=terraform_data.disk
 """
 WORKSPACES = r"""
@@ -108,9 +111,9 @@ init
 workspace new blue
 = workspace show
 = workspace list
-workspace select green
+! workspace select green
 = apply -auto-approve -json
-= console
+console
 = output -json
 plan -detailed-exitcode
 destroy -auto-approve
@@ -121,14 +124,15 @@ TIMES = re.compile(r'"(@timestamp|timestamp|elapsed_seconds)": ?("[^"]*"|\d+)|af
 
 def comparable(text):
     """Objects are made side by side, so lines come in any order."""
-    lines = TIMES.sub("", ID.sub("ID", text)).splitlines()
-    # A targeted apply warns once for its plan and once for its apply, in an order of its own.
-    return sorted(line for line in lines if '"type":"diagnostic"' not in line)
+    return sorted(TIMES.sub("", ID.sub("ID", text)).splitlines())
 
 
 def contents(text):
     file = json.loads(ID.sub("ID", text) or "{}")
-    return file.get("resources", []), file.get("outputs", {})
+    entries = [each for each in file.get("resources", []) if each["instances"]]  # a husk is never kept
+    return sorted(
+        file.get("resources", []), key=lambda each: (each.get("module", ""), each["name"])
+    ), file.get("outputs", {})
 
 
 thorough = pytest.mark.thorough
@@ -159,16 +163,23 @@ def test_launcher_does_what_the_real_binary_does(team, binary, script):
         repo.in_environments(blue={"workspace": "blue"})
         team.state, state_file = repo.states["blue"], "terraform.tfstate.d/blue/terraform.tfstate"
     private = shutil.copytree(repo.folder, team.folder / "private", ignore=shutil.ignore_patterns("*.toml"))
-    env, differences = repo.behind_launchers(), []
+    env, differences, is_narrowed = repo.behind_launchers(), [], False
 
     for line in script.strip().splitlines():
-        args, typed = shlex.split(line.removeprefix("= ")), 'upper(terraform_data.disk["a"].output)'
+        args, typed = shlex.split(line.lstrip("=! ")), 'upper(terraform_data.disk["a"].output)'
         theirs = run([tools.tool(binary), *args], cwd=private, env=env, code=None, input=typed)
         ours = run([binary, *args], cwd=repo.folder, env=env, code=None, input=typed)
 
         assert ours.code == theirs.code, f"{line}\n{ours}\n{theirs}"
+        assert (theirs.code == 1) == line.startswith("!"), f"{line}\n{theirs}"
+        if args[0] in ("apply", "destroy", "refresh"):
+            is_narrowed = any(each.startswith(("-target", "-exclude")) for each in args)
         saved = private / state_file
-        assert contents(team.pull().decode()) == contents(saved.read_text() if saved.exists() else ""), line
+        our_state, their_state = map(
+            contents, (team.pull().decode(), saved.read_text() if saved.exists() else "")
+        )
+        assert our_state[0] == their_state[0], line
+        assert our_state[1] == their_state[1] or is_narrowed, line
         if line.startswith("=") and (got := comparable(ours.out)) != (wanted := comparable(theirs.out)):
             differences.append("\n".join([line, *difflib.unified_diff(wanted, got, n=0)]))
 

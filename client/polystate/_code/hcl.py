@@ -18,7 +18,8 @@ _LANGUAGE = Language(tree_sitter_hcl.language())
 _MOST_BYTES = 64 * 2**20
 # What a run needs of a block's insides ends at terraform.required_providers.NAME.source.
 _LABELS = {"resource": 2, "data": 2, "ephemeral": 2, "action": 2, "module": 1, "provider": 1, "variable": 1}
-_OPENED = ("module", "provider", "variable", "moved", "removed", "import", "terraform", "required_providers")
+_OPENED = ("module", "provider", "variable", "moved", "removed", "import", "terraform")
+_JSON_BLOCKS = {"terraform": ("required_providers", "encryption"), "module": ("lifecycle",)}  # not attributes
 _INSTANCE = re.compile(rb'module\s*\.\s*([\w\x80-\xff-]+)\s*(?:\[\s*(\d+|"(?:[^"\\\n]|\\.)*")\s*\]|\.(\d+))')
 _CONSTANT = re.compile(rb'"[^"{]*"')
 _NOTHING_CHANGED = "Nothing was changed. `terraform validate` says more."
@@ -134,7 +135,7 @@ class _Native:
             self._text(part) for part in _parts(node) if part.type in ("identifier", "string_lit")
         )
         block = Block(kind, tuple(labels), self._place(node))
-        if kind in _OPENED and depth < 2:
+        if _is_opened(kind, depth):
             for item in (item for part in _parts(node) if part.type == "body" for item in _parts(part)):
                 if item.type == "block":
                     block.blocks.append(self._block(item, depth + 1))
@@ -151,6 +152,10 @@ class _Native:
         members = {self._text(key): Value(self._text(value)) for key, value in pairs}
         written = self._source[node.start_byte : node.end_byte]
         return Value(self._text(node), members, bool(_CONSTANT.fullmatch(written)))
+
+
+def _is_opened(kind: str, depth: int) -> bool:
+    return kind in _OPENED if depth == 0 else depth == 1 and kind in ("required_providers", "lifecycle")
 
 
 def _parts(node: Node) -> list[Node]:
@@ -222,12 +227,12 @@ def _json_keys(value: Any) -> Iterator[re.Match[bytes]]:
         yield from _INSTANCE.finditer(value[template.end() :].encode(errors="replace"))
 
 
-def _json_blocks(kind: str, value: Any, place: str) -> Iterator[Block]:
+def _json_blocks(kind: str, value: Any, place: str, depth: int = 0) -> Iterator[Block]:
     for labels, body in _labelled(kind, (), value):
         block = Block(kind, labels, place)
-        for name, inner in _members(body) if kind in _OPENED else []:
-            if kind == "terraform" and name in ("required_providers", "encryption"):
-                block.blocks.extend(_json_blocks(name, inner, place))
+        for name, inner in _members(body) if _is_opened(kind, depth) else []:
+            if name in _JSON_BLOCKS.get(kind, ()):
+                block.blocks.extend(_json_blocks(name, inner, place, depth + 1))
             else:
                 members = {key: Value(str(each)) for key, each in inner} if isinstance(inner, _Pairs) else {}
                 block.attributes[name] = Value(

@@ -19,7 +19,8 @@ from polystate_core.wording import NOTHING_CHANGED
 
 _SWITCH = dict.fromkeys(("1", "t", "true"), "true") | dict.fromkeys(("0", "f", "false"), "false")
 _FOR_INIT = ("upgrade", "get", "lockfile", "plugin-dir", "test-directory")
-_DISPLAY = ("consolidate-warnings", "consolidate-errors", "concise", "deprecation", "show-sensitive")
+_BARE_DISPLAY = ("no-color", "json", "compact-warnings", "concise", "show-sensitive")  # some take no =true
+_DISPLAY = ("consolidate-warnings", "consolidate-errors", "deprecation")
 _PIECE = re.compile(
     r"""'(?P<raw>[^']*)'|"(?P<quoted>(?:[^"\\]|\\.)*+)"|(?P<bare>(?:[^\s'"\\]|\\.)++)""", re.DOTALL
 )
@@ -70,7 +71,7 @@ class Flags:
             allow_duplicates=self.on("allow-duplicates"),
             move_modules=self.on("move-modules"),
             variable_flags=self.written("var", "var-file"),
-            display_flags=[*self.switches("no-color", "json", "compact-warnings"), *self.written(*_DISPLAY)],
+            display_flags=[*self.switches(*_BARE_DISPLAY), *self.written(*_DISPLAY)],
             plan_flags=self.written("generate-config-out"),
             init_flags=init.written(*(_FOR_INIT if for_init else ("lockfile", "plugin-dir"))),
             may_prompt=self.last("input") != "false" and not self.on("json") and streams.has_terminal(),

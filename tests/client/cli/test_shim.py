@@ -114,15 +114,16 @@ def test_terragrunt_applies_units_in_order_and_reads_a_dependency(team):
         """,
         "terragrunt.hcl",
     )
+    (app.folder / "main.tf").unlink()
     env = app.behind_launchers() | {
         "POLYSTATE_TOKEN": team.coordinator.admin_token,
         "TG_NON_INTERACTIVE": "true",
     }
     terragrunt = tools.tool("terragrunt")
 
-    run([terragrunt, "run", "--all", "apply"], cwd=team.folder, env=env)
+    applied = run([terragrunt, "run", "--all", "apply"], cwd=team.folder, env=env)
 
-    assert team.owners() == {"module.base": "network", "terraform_data.app": "app"}
+    assert team.owners() == {"module.base": "network", "terraform_data.app": "app"}, applied
     assert network.outputs()["id"].encode() in team.entries()["terraform_data.app"]
     again = run([terragrunt, "apply", "-auto-approve"], cwd=app.folder, env=env | {"TG_TF_PATH": "terraform"})
     assert "0 added, 0 changed, 0 destroyed" in again

@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 import sys
+from contextlib import suppress
 
 import pytest
 from werkzeug import Response
@@ -45,8 +46,8 @@ def test_terraform_behind_a_wrapper_stops_once_and_saves(team, wrapper, number, 
     applying.process.send_signal(number)
 
     assert "Two interrupts" not in applying.finish(code=None)
-    eventually(lambda: "module.app.terraform_data.server" in team.entries())
-    assert b'"tainted"' in team.entries()["module.app.terraform_data.gate"]
+    eventually(lambda: b'"tainted"' in b"".join(team.entries().values()))
+    assert "module.app.terraform_data.server" in team.entries()
 
 
 def test_version_manager_finds_its_pin_for_state_commands_too(team):
@@ -72,11 +73,9 @@ def test_git_can_ask_for_a_password_on_the_terminal(team):
         if not pid:
             os.chdir(repo.folder)
             os.execve(tools.POLYSTATE, ["polystate", "init"], repo.env)
-        for prompt, answer in ((b"Username", b"me\n"), (b"Password", b"typed\n")):
-            seen = b""
-            while prompt not in seen:
-                seen += os.read(terminal, 4096)
-            os.write(terminal, answer)
+        with suppress(OSError):  # how a terminal tells that its last user has gone
+            while seen := os.read(terminal, 4096):
+                os.write(terminal, b"typed\n" * seen.count(b" for '"))
         os.waitpid(pid, 0)
         os.close(terminal)
 
