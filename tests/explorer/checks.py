@@ -166,9 +166,8 @@ def used_shares_stay(event):
     for at, user in users.items():
         if not before.shared_with(at) or after.owner(user.address) in (None, after.owner(at)):
             continue
-        revokes = event.command == "register" and before.owner(at) in (event.project.name, after.owner(at))
         destroys = event.applies and event.done and event.intent.destroys and not event.intent.targets
-        if not after.shared_with(at) and not (revokes and at in after.claims):
+        if not after.shared_with(at):
             yield "share-ended", f"{at} is no longer shared, and {user} is built on it."
         elif before.at(at) and not after.at(at):
             yield "share-emptied", f"{at} is gone, and {user} is built on it."

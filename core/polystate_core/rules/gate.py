@@ -11,6 +11,7 @@ from enum import Enum, auto
 from polystate_core.addresses import Address, AddressSet
 from polystate_core.errors import Refused
 from polystate_core.rules import leftovers
+from polystate_core.shares import may_use
 from polystate_core.state import objects
 from polystate_core.state.objects import Object
 from polystate_core.state.statefile import Entry, StateFile
@@ -52,6 +53,7 @@ class Situation:
     shares: Mapping[Address, Sequence[str]] = field(
         default_factory=dict
     )  # those not withdrawn, with their users
+    grants: Mapping[Address, Collection[str]] = field(default_factory=dict)  # who may use each of those
     kept: Sequence[KeptWrite] = ()
 
 
@@ -111,6 +113,7 @@ def consequences(before: Situation, after: Situation, facts: Facts) -> list[Cons
         *_drops([each.address for each in dropped if not facts.destroyed.covers(each.address)]),
         *_duplicates(after, new, facts),
         *taking_away({address: before.shares[address] for address in ended}),
+        *_revocations(before, after, ended),
         *_orphans(before, after, facts),
     ]
 
@@ -170,6 +173,16 @@ def taking_away(shares: Mapping[Address, Sequence[str]]) -> list[Consequence]:
         for address, users in shares.items()
         if users
     ]
+
+
+def _revocations(before: Situation, after: Situation, ended: Collection[Address]) -> Iterator[Consequence]:
+    for address, grants in after.grants.items():
+        had = before.grants.get(address, ())
+        cut_off = [
+            user for user in after.shares.get(address, ()) if may_use(user, had) and not may_use(user, grants)
+        ]
+        if address not in ended:
+            yield from taking_away({address: cut_off})
 
 
 def _orphans(before: Situation, after: Situation, facts: Facts) -> Iterator[Consequence]:

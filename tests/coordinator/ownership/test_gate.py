@@ -81,6 +81,21 @@ def test_restore_to_before_a_used_share_needs_consent(prod, base):
     assert prod.post("restore", project="base", version=1, allow_dependents=True)["removed"]
 
 
+@pytest.mark.parametrize("shares", [{}, {"module.base": ["other"]}])
+def test_revoking_the_grant_of_a_user_needs_consent(prod, shares):
+    base = prod.project("base")
+    base.apply({"module.base": "network"}, **SHARED)
+    prod.project("app").register(["module.base", "module.app"], uses=["module.base"])
+    base.register(["module.base"], shares={"module.base": ["app"]})  # takes nothing from a user
+
+    with pytest.raises(Refused, match=r"take away module\.base, which is used by app"):
+        base.register(["module.base"], shares=shares)
+
+    asked = {"checkout": {"declared": ["module.base"], "shares": shares}, "allow_dependents": True}
+    base.call("POST", f"{base.path}/register", json=asked)
+    assert "app" not in prod.get("owners", address="module.base")[0]["shared_with"]
+
+
 def test_grant_that_was_revoked_stays_so_when_the_share_ends_and_an_old_branch_brings_it_back(prod):
     base, old_branch = prod.project("base"), SHARED | {"shares": {"module.base": ["app", "stays"]}}
     base.apply({"module.base": "network"}, **old_branch)

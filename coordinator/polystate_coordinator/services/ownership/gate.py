@@ -27,7 +27,8 @@ def judging(
 
 
 def _situation(txn: Txn, forgotten: AddressSet, roots: Collection[str] | None) -> Situation:
-    return Situation(txn.tfstate, forgotten, shares.in_use(txn, roots, forgotten), list(_kept(txn)))
+    in_use = shares.in_use(txn, roots, forgotten)
+    return Situation(txn.tfstate, forgotten, in_use, shares.grants_of(txn, in_use), list(_kept(txn)))
 
 
 def _kept(txn: Txn) -> Iterator[KeptWrite]:

@@ -114,6 +114,12 @@ def in_use(txn: Txn, roots: Collection[str] | None, forgotten: AddressSet) -> di
     return {parse(address): names for address, names in users.items()}
 
 
+def grants_of(txn: Txn, in_use: Mapping[Address, list[str]]) -> dict[Address, list[str]]:
+    used = [str(address) for address, users in in_use.items() if users]
+    query = select(Share.address, Share.grants).where(Share.state_id == txn.state.id, Share.address.in_(used))
+    return {parse(address): grants for address, grants in txn.db.execute(query)} if used else {}
+
+
 def emptied(txn: Txn, addresses: Iterable[Address]) -> list[Address]:
     """The shared modules that would have no object left without these."""
     taken = AddressSet(addresses)
