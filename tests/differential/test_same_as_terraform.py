@@ -130,9 +130,7 @@ def comparable(text):
 def contents(text):
     file = json.loads(ID.sub("ID", text) or "{}")
     entries = [each for each in file.get("resources", []) if each["instances"]]  # a husk is never kept
-    return sorted(
-        file.get("resources", []), key=lambda each: (each.get("module", ""), each["name"])
-    ), file.get("outputs", {})
+    return sorted(entries, key=lambda each: (each.get("module", ""), each["name"])), file.get("outputs", {})
 
 
 thorough = pytest.mark.thorough

@@ -156,10 +156,11 @@ def files_of_all(configs):
     return files
 
 
-def manifest(config, state, project):
+def manifest(config, state, project, workspace):
     keys = {"state": state, "project": project, "uses": config.uses, "owns": config.owns}
     lines = [f"{key} = {json.dumps(value)}" for key, value in keys.items() if value is not None]
     lines += ["[shares]", *(f'"{at}" = {json.dumps(to)}' for at, to in config.shares.items())]
+    lines += ["[env.only]", f'state = "{state}"', f'workspace = "{workspace}"'] if workspace else []
     return "\n".join(lines) + "\n"
 
 

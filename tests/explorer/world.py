@@ -41,7 +41,7 @@ class Intent:
 
     @property
     def flags(self):
-        narrowing = [each for each in self.args if each.startswith(("-target=", "-replace="))]
+        narrowing = [each for each in self.args if each.startswith(("-target=", "-replace=", "-exclude="))]
         return ["-destroy"] * self.destroys + narrowing
 
 
@@ -62,6 +62,7 @@ class Project:
     token: str
     config: Config = field(default_factory=Config)
     branches: list = field(default_factory=list)  # earlier code
+    workspace: str = ""  # with one, Terraform works on a local copy
     saved: Intent | None = None
     pulled: set | None = None  # the ids in the copy that it pulled
     interrupted: Interrupted | None = None
@@ -170,7 +171,7 @@ class World:
         if project:
             config = copy.deepcopy(project.config)
             configs.write(project.folder, configs.files_of(project.config))
-            manifest = configs.manifest(project.config, self.state, project.name)
+            manifest = configs.manifest(project.config, self.state, project.name, project.workspace)
             (project.folder / "polystate.toml").write_text(manifest)
             if args[0] in ("plan", "apply", "destroy"):
                 is_saved = args[0] == "apply" and SAVED_PLAN in args

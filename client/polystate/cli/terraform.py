@@ -77,8 +77,8 @@ def _plan_and_apply(flags: Flags, options: Options) -> None:
     # Two runs, so that no lock is held while the prompt waits.
     made = project.plan(options)
     if made.has_changes:
-        action = "Destroy this in" if options.destroy else "Apply this to"
-        question = f"\n{action} {project.manifest.label}? Only 'yes' goes ahead"
+        verb = "Destroy" if options.destroy else "Apply"
+        question = f"\nThis is {project.manifest.label}. {verb} this? Only 'yes' goes ahead"
         if click.prompt(question, default="", show_default=False, err=True).strip() != "yes":
             raise PolystateError("Cancelled.", "Nothing was changed.")
     project.apply(made, options.for_saved_plan())

@@ -23,7 +23,7 @@ def test_variables_that_cannot_be_read_stop_the_run_and_apply_no_default(team):
 
 def test_unknown_command_says_what_to_use(team):
     assert "Did you mean apply?" in team.admin("aply", code=1)
-    assert "-replace" in team.admin("taint", "x.y", code=1)
+    assert "admin unlock" in team.admin("force-unlock", "id", code=1)
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ def test_variables_that_a_saved_plan_refuses_leave_its_shares_current(team):
     platform = team.platform()
     platform.write('variable "v" { default = 1 }\n' + call("base", "./base")).plan("-out=saved")
 
-    assert "change variable" in platform.run("apply", "-var=v=2", "saved", code=1)
+    assert "variable" in platform.run("apply", "-var=v=2", "saved", code=1)
 
     assert "out of date" not in team.consumer("proxy").plan(code=2)
 

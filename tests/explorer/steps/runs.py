@@ -32,6 +32,24 @@ def apply_part(world, project, flags):
     return world.run(project, "apply", "-auto-approve", *flags)
 
 
+@step(1, lambda dice: {"address": dice.address()})
+def apply_rest(world, project, address):
+    need(project.binary == "tofu")
+    _has_work(world, project)
+    return world.run(project, "apply", "-auto-approve", f"-exclude={address}")
+
+
+@step(1, apply=0.4)
+def refresh(world, project):
+    need(world.view.part_of(project.name))
+    return world.run(project, "refresh")
+
+
+@step(1, apply=0.5)
+def switch_workspace(world, project):
+    project.workspace = "" if project.workspace else "blue"
+
+
 def _destroying(dice):
     return {"flags": [f"-target={dice.address(whole=0.3)}"] * dice.chance(0.65) + consent(dice)}
 

@@ -18,6 +18,16 @@ def state_rm(world, project, address, flags):
     return world.run(project, "state", "rm", *flags, address)
 
 
+def _marking(dice):
+    found = dice.one(dice.world.view.part_of(dice.project.name), lambda each: each.address)
+    return {"command": dice.choice(["taint", "taint", "untaint"]), "address": found.address}
+
+
+@step(1, _marking, apply=0.6)
+def mark(world, project, command, address):
+    return world.run(project, command, address)
+
+
 def _moving(dice):
     name = dice.address(whole=1)
     new = dice.free_name([], MODULES if name in MODULES else RESOURCES)
