@@ -28,7 +28,7 @@ def test_untargeted_run_leaves_other_projects_byte_for_byte_and_merged_code_plan
     assert team.owners() == {"module.base": "platform", "module.nexus": "nexus", "module.proxy": "proxy"}
     nexus.plan()
     assert sorted(path.name for path in nexus.folder.iterdir()) == [
-        *(".git", ".polystate", "base", "main.tf", "polystate.toml", "service")
+        *(".git", ".polystate", ".terraform", "base", "main.tf", "polystate.toml", "service")
     ]
 
     merged = platform.clone().write(consumer("proxy") + call("nexus", network="module.base.network_id"))

@@ -62,7 +62,7 @@ def test_no_flag_or_setting_gets_round_the_guard(team):
     assert "belongs to project proxy" in nexus.apply(
         env={"TF_CLI_ARGS_apply": "-target=module.proxy"}, code=3
     )
-    assert "default one" in nexus.apply(env={"TF_WORKSPACE": "staging"}, code=1)
+    assert "[env.staging]" in nexus.apply(env={"TF_WORKSPACE": "staging"}, code=1)
     assert team.pull() == before
 
 
@@ -138,7 +138,7 @@ def test_summary_has_changes_leftovers_and_affected_projects_and_no_value(team):
 
 
 @pytest.mark.parametrize(
-    ("words", "offered"), [("ow", "owners"), ("plan -ta", "-target"), ("admin to", "token")]
+    ("words", "offered"), [("ow", "owners"), ("plan -rep", "-replace"), ("admin to", "token")]
 )
 def test_shell_completion_offers_commands_and_flags(team, words, offered):
     env = {

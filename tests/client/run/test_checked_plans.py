@@ -42,7 +42,9 @@ def test_wrapper_that_hides_exit_code_2_changes_nothing(team):
 
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"no\n")
-    assert "Destroy this?" in app.run("destroy", input=None, stdin=terminal, code=1)
+    assert f"project app in state {team.state}. Destroy this?" in app.run(
+        "destroy", input=None, stdin=terminal, code=1
+    )
     os.close(keyboard)
     os.close(terminal)
 
