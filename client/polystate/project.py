@@ -11,13 +11,11 @@ import msgspec
 from polystate import manifest
 from polystate._code import code, opened_code
 from polystate._code.opened_code import OpenedCode
-from polystate._run import applying, diagnosis, errored, nested, origin, planning, slice_copy, variables
+from polystate._run import applying, diagnosis, environment, errored, nested, origin, planning, slice_copy
 from polystate._run.run import Run
 from polystate._run.session import Session
-from polystate._selection import Selection
 from polystate._terraform import streams
 from polystate._terraform.terraform import Terraform
-from polystate._workspace.backend import Backend
 from polystate._workspace.workspace import Workspace
 from polystate.coordinator import Coordinator, project_path, run_id
 from polystate.manifest import Manifest
@@ -25,9 +23,7 @@ from polystate.options import Keywords, Options, StrPath
 from polystate.results import Applied, Plan
 from polystate_core import protocol
 from polystate_core.addresses import parse, parse_claim
-from polystate_core.errors import Invalid, NotFound, Refused
-from polystate_core.rules import environments
-from polystate_core.rules.environments import DEFAULT_WORKSPACE
+from polystate_core.errors import Invalid, NotFound
 from polystate_core.state import statefile
 from polystate_core.wire import (
     Changes,
@@ -41,7 +37,6 @@ from polystate_core.wire import (
     Release,
     checked_name,
 )
-from polystate_core.wording import NOTHING_CHANGED
 
 if TYPE_CHECKING:
     from polystate.results import PlanWithChanges
@@ -297,6 +292,8 @@ class Project:
         path = f"{self._path}/runs/{run_id(run)}"
         sides = {str(parse(at)): side for at, side in (choices or {}).items()}
         asked = Recovery(discard, dry_run, sides, allow_duplicates)
+        if not file:
+            errored.require_same_state(self._workspace, self.manifest)
         here = None if file else errored.left_by(self._workspace, run)
         if source := Path(file) if file else here:
             # Handing the file in opens a conflict, so any refusal must come first.
@@ -334,29 +331,10 @@ class Project:
 
     def _begin(self, options: Options) -> None:
         """Refuse what is meant for another environment, and name this one."""
-        selected = Selection.read(self.folder).workspace_in_force
-        if selected not in ("", DEFAULT_WORKSPACE, self.manifest.workspace):
-            raise environments.unknown_workspace(selected)
-        variables.check(self.folder, self.manifest, options)
+        environment.check(self.folder, self.manifest, options)
         if self._echo and not self._is_named:
             streams.tell(f"This is {self.manifest.label}.")
             self._is_named = True
-
-    def _backend(self, saved: bytes | None) -> Backend:
-        state, workspace = self.manifest.state, self.manifest.workspace
-        if saved is None:
-            return Backend(state, workspace, is_local=workspace != DEFAULT_WORKSPACE)
-        theirs = Backend.of_plan(saved)
-        if theirs.state not in ("", state):
-            made_for = f"state {theirs.state}"
-        elif theirs.workspace != workspace:
-            made_for = f"workspace {theirs.workspace}"
-        else:
-            return theirs
-        raise Refused(
-            f"This plan was made for {made_for}, and this is {self.manifest.label}.",
-            f"{NOTHING_CHANGED}\nChoose the plan's environment, or plan again.",
-        )
 
     def _run(self, mode: Mode, command: str, options: Options, **asked: Any) -> Run:
         self._begin(options)
@@ -404,12 +382,13 @@ class Project:
         **asked: Any,
     ) -> Iterator[Session]:
         terraform, workspace = self._terraform(), self._workspace
-        backend = self._backend(saved)
-        var_files = variables.of_environment(self.folder, self.manifest, required=saved is None)
+        backend = environment.backend(self.manifest, saved)
+        var_files = environment.var_files(self.folder, self.manifest, required=saved is None)
         described = opened_code.manifest_text(self.folder)  # before any wait
         with terraform.interrupts.caught(), workspace.held(options.lock_timeout, self._tell):
             errored.clear_stale_marker(workspace)
             if mode == "apply":
+                errored.require_same_state(workspace, self.manifest)
                 errored.require_none(workspace)
             root = code.read(self.folder, tofu=terraform.is_tofu)
             workspace.check(root)

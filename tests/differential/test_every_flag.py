@@ -6,8 +6,8 @@ import click
 import pytest
 
 from polystate import cli
-from polystate.cli import flags
-from polystate.cli.flag_table import FLAGS
+from polystate.cli.terraform import flags
+from polystate.cli.terraform.flag_table import FLAGS
 from tests.support import tools
 from tests.support.repos import run
 

@@ -159,7 +159,7 @@ def test_killed_apply_on_a_local_copy_leaves_its_objects_to_recover(team, eventu
     applying.kill()
     gate.open()
 
-    recovery = app.apply(code=1).advice("recover")
+    recovery = app.apply(env={"POLYSTATE_ENV": "staging"}, code=1).advice("-env=prod recover")
     app.run("admin", "unlock", recovery[-1])
     app.run(*recovery)
     app.apply()

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from polystate._run.session import Session
 from polystate._workspace.workspace import Workspace
+from polystate.manifest import Manifest
 from polystate_core.errors import PolystateError, Unavailable, WrongMoment
 from polystate_core.state import statefile
 from polystate_core.wording import NOTHING_CHANGED
@@ -30,7 +31,7 @@ def file_in(workspace: Workspace) -> Path:
 
 
 def _markers(workspace: Workspace) -> tuple[Path, Path]:
-    """Ours, with a run and its lineage, and that of earlier releases, with a run alone."""
+    """Ours, with a run, its lineage and its state, and that of earlier releases, with a run alone."""
     return workspace.folder / "errored.tfstate.run", workspace.private / "errored-run"
 
 
@@ -46,10 +47,14 @@ def _lineage(file: Path) -> str:
     return ""
 
 
+def _words_in(marker: Path) -> list[str]:
+    return [*marker.read_text(errors="replace").split(), "", "", ""][:3]
+
+
 def _marked_run(workspace: Workspace) -> str | None:
     """The run that left the file. A marker that outlived a kill may stand beside some other state's file."""
     for marker in filter(Path.is_file, _markers(workspace)):
-        run, _, lineage = marker.read_text(errors="replace").strip().partition(" ")
+        run, lineage, _ = _words_in(marker)
         if run and (not lineage or _lineage(file_in(workspace)) in (lineage, "")):
             return run
     return None
@@ -64,6 +69,19 @@ def clear_stale_marker(workspace: Workspace) -> None:
     """Only while the folder is held: an apply that is going on has a marker and no file."""
     if not file_in(workspace).exists():
         _unmark(workspace)
+
+
+def require_same_state(workspace: Workspace, described: Manifest) -> None:
+    """Only its own environment can take the file in."""
+    marker = _markers(workspace)[0]
+    run, _, state = _words_in(marker) if marker.is_file() and is_waiting(workspace) else ("", "", "")
+    if state not in ("", described.state):
+        name = next((name for name, each in described.env.items() if each.state == state), None)
+        command = f"polystate -env={name}" if name else f"POLYSTATE_STATE={state} polystate"
+        raise WrongMoment(
+            f"errored.tfstate holds changes to state {state}, and this is {described.label}.",
+            f"{NOTHING_CHANGED}\nFirst run: {command} recover {run}",
+        )
 
 
 def require_none(workspace: Workspace, lineage: str | None = None) -> None:
@@ -112,7 +130,7 @@ def watching(session: Session) -> Iterator[None]:
         session.tell(
             f"errored.tfstate is of another state, and Terraform could overwrite it. It is now {renamed.name}."
         )
-    _markers(workspace)[0].write_text(f"{run.id} {session.permit.lineage}\n")
+    _markers(workspace)[0].write_text(f"{run.id} {session.permit.lineage} {workspace.backend.state}\n")
     try:
         with _saving_to(session, file) if workspace.backend.is_local else nullcontext():
             yield

@@ -14,7 +14,7 @@ from polystate.cli.options import (
     when_unlocked,
 )
 from polystate.cli.tables import say
-from polystate.cli.terraform import here
+from polystate.cli.terraform.commands import here
 
 
 @click.command()

@@ -7,10 +7,10 @@ import click
 
 from polystate import manifest
 from polystate._terraform import streams
-from polystate.cli import summary
-from polystate.cli.flag_table import CONSENTS, EDITS_A_COPY, FILES, LOCKS, READS_A_COPY, WARNINGS
-from polystate.cli.flags import Flags, command, for_automatic_init
 from polystate.cli.options import named_environment
+from polystate.cli.terraform import summary
+from polystate.cli.terraform.flag_table import CONSENTS, EDITS_A_COPY, FILES, LOCKS, READS_A_COPY, WARNINGS
+from polystate.cli.terraform.flags import Flags, command, for_automatic_init
 from polystate.coordinator import Coordinator
 from polystate.manifest import Manifest
 from polystate.options import Options

@@ -11,7 +11,7 @@ import click
 
 from polystate._terraform import streams
 from polystate.cli import durations
-from polystate.cli.flag_table import FLAGS, INIT, Flag
+from polystate.cli.terraform.flag_table import FLAGS, INIT, Flag
 from polystate.options import Options
 from polystate_core.addresses import did_you_mean
 from polystate_core.errors import Invalid

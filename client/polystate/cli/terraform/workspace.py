@@ -9,8 +9,8 @@ import click
 from polystate import manifest
 from polystate._selection import Selection
 from polystate.cli import options
-from polystate.cli.flag_table import LOCKS, READS_A_COPY
-from polystate.cli.flags import Flags, command
+from polystate.cli.terraform.flag_table import LOCKS, READS_A_COPY
+from polystate.cli.terraform.flags import Flags, command
 from polystate_core.errors import Invalid
 from polystate_core.rules import environments
 from polystate_core.rules.environments import DEFAULT_WORKSPACE, Undecided

@@ -1,11 +1,14 @@
-"""The variables of a run: its environment's files first, then those that it was given."""
+"""Keeping a run to its environment: its workspace, its variable files and its saved plans."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
+from polystate._selection import Selection
+from polystate._workspace.backend import Backend
 from polystate.manifest import Manifest
 from polystate.options import Options
 from polystate_core.errors import Invalid, Refused
+from polystate_core.rules.environments import DEFAULT_WORKSPACE, unknown_workspace
 from polystate_core.wording import NOTHING_CHANGED
 
 _AUTOMATIC = ("terraform.tfvars", "terraform.tfvars.json", "*.auto.tfvars", "*.auto.tfvars.json")
@@ -16,7 +19,7 @@ def _given_files(options: Options) -> list[str]:
     return [*(file for name, _, file in flags if name == "-var-file"), *map(str, options.var_files)]
 
 
-def of_environment(folder: Path, described: Manifest, *, required: bool) -> list[str]:
+def var_files(folder: Path, described: Manifest, *, required: bool) -> list[str]:
     """A saved plan holds the values, so it can be applied where the files are missing."""
     files = described.environment.var_files
     for file in files if required else []:
@@ -25,7 +28,10 @@ def of_environment(folder: Path, described: Manifest, *, required: bool) -> list
 
 
 def check(folder: Path, described: Manifest, options: Options) -> None:
-    """Refuse a file that is missing, or that another environment lists and this one does not."""
+    """Refuse another workspace, and a file that is missing or that only another environment lists."""
+    selected = Selection.read(folder).workspace_in_force
+    if selected not in ("", DEFAULT_WORKSPACE, described.workspace):
+        raise unknown_workspace(selected)
     given = _given_files(options)
     for file in given:
         _require_file(folder / file, f"The variable file {file}")
@@ -55,4 +61,22 @@ def _is_among(folder: Path, file: str, listed: Iterable[str]) -> bool:
         path.samefile(each) or (path.name == each.name and path.read_bytes() == each.read_bytes())
         for each in (folder / name for name in listed)
         if each.is_file()
+    )
+
+
+def backend(described: Manifest, saved: bytes | None) -> Backend:
+    """For a new plan, or that of a saved one."""
+    state, workspace = described.state, described.workspace
+    if saved is None:
+        return Backend(state, workspace, is_local=workspace != DEFAULT_WORKSPACE)
+    theirs = Backend.of_plan(saved)
+    if theirs.state not in ("", state):
+        made_for = f"state {theirs.state}"
+    elif theirs.workspace != workspace:
+        made_for = f"workspace {theirs.workspace}"
+    else:
+        return theirs
+    raise Refused(
+        f"This plan was made for {made_for}, and this is {described.label}.",
+        f"{NOTHING_CHANGED}\nChoose the plan's environment, or plan again.",
     )

@@ -5,9 +5,9 @@ import sys
 
 import click
 
-from polystate.cli.flag_table import CONSENTS, EDITS_A_COPY, READS_A_COPY
-from polystate.cli.flags import Flags, command
-from polystate.cli.terraform import here
+from polystate.cli.terraform.commands import here
+from polystate.cli.terraform.flag_table import CONSENTS, EDITS_A_COPY, READS_A_COPY
+from polystate.cli.terraform.flags import Flags, command
 
 
 def _on_slice(

@@ -7,10 +7,11 @@ from polystate import manifest
 from polystate._run import stateless
 from polystate._selection import Selection
 from polystate._terraform import streams
-from polystate.cli import first_manifest, options, plain
-from polystate.cli.flag_table import INIT
-from polystate.cli.flags import Flags, command
-from polystate.cli.terraform import project_of
+from polystate.cli import options
+from polystate.cli.terraform import first_manifest, plain
+from polystate.cli.terraform.commands import project_of
+from polystate.cli.terraform.flag_table import INIT
+from polystate.cli.terraform.flags import Flags, command
 from polystate.manifest import Manifest
 from polystate_core.errors import Invalid
 from polystate_core.rules import environments
