@@ -79,6 +79,8 @@ def in_environment(
             return replace(described, state=checked_name("state", state))
         choices.append(choice)
     chosen = environments.choose(known, choices, described.state)
+    if chosen and selected.workspace_in_force == DEFAULT_WORKSPACE:
+        environments.require_default_workspace(known, chosen, is_chosen=bool(choices))
     return replace(described, state=known[chosen].state, chosen=chosen) if chosen else described
 
 

@@ -118,6 +118,7 @@ class Project:
             text="".join(session.printed),
             content=content,
             skipped=checked.skipped,
+            var_files=tuple(map(str, options.var_files)),
         )
         if out:
             plan.save(Path(out))
@@ -133,6 +134,8 @@ class Project:
                 "A saved plan is applied as it is.",
                 "Give -target, -exclude, -replace, -destroy and -refresh-only to `plan`.",
             )
+        if isinstance(plan, Plan) and plan.var_files == tuple(map(str, options.var_files)):
+            options = dataclasses.replace(options, has_plans_files=True)
         content = (
             None if plan is None else plan.content if isinstance(plan, Plan) else _read(Path(plan), "plan")
         )

@@ -28,6 +28,7 @@ class Plan:
     text: str = field(repr=False)  # what Terraform printed
     content: bytes = field(repr=False)  # the plan file, which holds secrets
     skipped: list[str] = field(default_factory=list)  # declared, left out by the manifest, and nobody else's
+    var_files: tuple[str, ...] = field(default=(), repr=False, compare=False)  # that it was given
 
     def save(self, path: str | Path) -> None:
         Path(path).touch(mode=0o600)

@@ -28,6 +28,11 @@ def two_environments(team, code=CODE, **options):
     return repo.write('size = "small"', "staging.tfvars").write('size = "large"', "prod.tfvars")
 
 
+def with_prod_as_default(app):
+    tables = (app.folder / "polystate.toml").read_text()
+    return app.write(f'state = "{app.states["prod"]}"\n{tables}', "polystate.toml")
+
+
 @pytest.fixture
 def app(team):
     return two_environments(team)
@@ -101,13 +106,66 @@ def test_init_may_come_before_the_choice_but_a_plan_may_not(app):
 
 
 def test_advice_stays_in_the_environment(team):
-    app = two_environments(team, CODE + call("old"))
-    app.run("-env=prod", "apply", "-auto-approve")
+    app = with_prod_as_default(two_environments(team, CODE + call("old")))
+    in_staging = {"POLYSTATE_ENV": "staging"}
+    app.apply(env=in_staging)
 
-    advice = app.write(CODE).run("-env=prod", "plan").advice("-env=prod destroy")
-    app.run(*advice, "-auto-approve")
+    app.run(*app.write(CODE).plan(env=in_staging).advice("-env=staging destroy"), "-auto-approve")
 
-    assert app.values_in("prod") == ["large in live"]
+    assert app.values_in("staging") == ["small in default"]
+    assert "polystate copies no state" in app.run("-env=prod", "init", "-migrate-state", code=1)
+
+
+def test_default_workspace_never_leads_to_an_environment_that_has_another(app):
+    with_prod_as_default(app).run("workspace", "select", "default")
+
+    refusal = app.apply(code=1)
+
+    app.run(*refusal.advice("workspace select"))
+    assert app.run("workspace", "show").out == "live\n"
+
+
+def test_workspace_that_contradicts_the_backend_or_is_only_an_environment_is_not_selected(app):
+    app.run("init", "-backend-config=staging.tfbackend")
+
+    assert "in doubt" in app.run("workspace", "select", "live", code=1)
+    assert "Put -env=staging before" in app.run("workspace", "select", "staging", code=1)
+
+
+def test_backend_config_leaves_only_another_environments_workspace(app):
+    app.run("workspace", "select", "live")
+    assert "Workspace live does not go with this" in app.run("init", "-backend-config=staging.tfbackend")
+
+    app.write("sandbox", ".terraform/environment")
+    assert "[env.sandbox]" in app.run("init", "-backend-config=prod.tfbackend", code=1)
+
+
+def test_backend_config_in_tf_cli_args_chooses_for_every_command(app):
+    with_prod_as_default(app).env["TF_CLI_ARGS_init"] = "-backend-config=staging.tfbackend"
+
+    assert "(environment staging)" in app.run("register")
+    assert app.run("owners", "--json").json()
+
+
+@pytest.mark.parametrize("binary", ["terraform", pytest.param("tofu", marks=pytest.mark.thorough)])
+def test_saved_plan_keeps_an_overridden_value_and_takes_its_ephemeral_one_from_the_file(team, binary):
+    app = two_environments(team, CODE + 'variable "password" { ephemeral = true }', binary=binary)
+    app.write('size = "small"\npassword = "x"', "staging.tfvars").env["POLYSTATE_ENV"] = "staging"
+    app.plan("-var=size=huge", "-out=saved", code=2)
+
+    app.run("apply", "saved")
+
+    assert app.values_in("staging") == ["huge in default"]
+
+
+def test_errored_file_that_another_environment_renames_still_stops_its_own(app):
+    app.write(app.run("-env=prod", "state", "pull").out, "errored.tfstate")
+    app.run("-env=staging", "apply", "-auto-approve")
+
+    assert "Give it that name again" in app.run("-env=prod", "apply", "-auto-approve", code=1)
+
+    next(app.folder.glob("errored-before-*")).rename(app.folder / "errored.tfstate")
+    assert "polystate -env=prod recover RUN" in app.run("-env=prod", "apply", "-auto-approve", code=1)
 
 
 def test_workspace_that_the_manifest_lacks_is_refused_with_the_table_to_add(team):
@@ -131,7 +189,9 @@ def test_listing_follows_the_environment(app):
         "terraform_data.server"
     ]
     assert app.run("owners", "--json", env={"POLYSTATE_ENV": "staging"}).json() == []
-    assert "Keep one of them" in app.run("-env=prod", "owners", "--state", app.states["staging"], code=1)
+    assert "Keep one of them" in app.run(
+        "owners", "--state", app.states["staging"], env={"POLYSTATE_ENV": "prod"}, code=1
+    )
 
 
 def test_library_takes_the_environment(app, monkeypatch):

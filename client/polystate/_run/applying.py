@@ -26,7 +26,7 @@ def apply(session: Session, plan: CheckedPlan) -> None:
     served = run.read_slice() if to_check else b""
     run.outcome = Outcome("done", applied=True)
     try:
-        _apply_file(session, plan.file, report, to_check, shown=True)
+        _apply_file(session, plan.file, plan.parsed, report, to_check, shown=True)
     except TerraformFailed:
         if to_check and run.read_slice() == served:  # it refused them, so no output has become stale
             run.outcome = replace(run.outcome, applied=False)
@@ -45,7 +45,8 @@ def _variables_to_check(session: Session, plan: ParsedPlan) -> list[str]:
         return []
     planned, given = map(msgspec.json.decode, (plan.variables, msgspec.json.encode(dict(options.variables))))
     differing = {name: value for name, value in given.items() if planned.get(name) != value}
-    return session.flags_for(dataclasses.replace(options, variables=differing))
+    files = () if options.has_plans_files else options.var_files
+    return session.flags_for(dataclasses.replace(options, variables=differing, var_files=files))
 
 
 def _follow_up(session: Session, plan: CheckedPlan, report: Report) -> None:
@@ -74,10 +75,17 @@ def _complete(session: Session, *, published: bool) -> Outcome:
     return Outcome("done", applied=True, in_step=True, outputs_current=True, published=shares)
 
 
-def _apply_file(session: Session, file: Path, report: Report, flags: list[str], *, shown: bool) -> None:
-    # A plan holds every variable but the ephemeral ones.
-    if any(block.text("ephemeral") == "true" for block in session.root.of_type("variable")):
-        flags = session.variable_flags()
+def _apply_file(
+    session: Session, file: Path, plan: ParsedPlan, report: Report, flags: list[str], *, shown: bool
+) -> None:
+    # A plan holds every variable but the ephemeral ones. What it holds may have overridden a file's value.
+    if ephemeral := [
+        each.labels[0] for each in session.root.of_type("variable") if each.text("ephemeral") == "true"
+    ]:
+        values = msgspec.json.decode(plan.variables, type=dict[str, msgspec.Raw])
+        held = msgspec.json.encode({name: value for name, value in values.items() if name not in ephemeral})
+        files = [*session.var_files, session.scratch_file("held.tfvars.json", held)]
+        flags = [*(f"-var-file={each}" for each in files), *session.flags_for(session.options)]
     with errored.watching(session):
         session.require(["apply", *session.common_flags(), *flags, str(file)], shown=shown, edit=report.edit)
 
@@ -102,7 +110,7 @@ def _catch_up(session: Session, applied: ParsedPlan, report: Report) -> None:
 
     def update_outputs(file: Path) -> None:
         later = Report(destroy=session.options.command == "destroy")
-        _apply_file(session, file, later, [], shown=False)
+        _apply_file(session, file, applied, later, [], shown=False)
         report.outputs = later.outputs
 
     file, pending = plan("pending", "-refresh=false", *planning.target_flags(session))

@@ -31,7 +31,7 @@ def check(folder: Path, described: Manifest, options: Options) -> None:
     """Refuse another workspace, and a file that is missing or that only another environment lists."""
     selected = Selection.read(folder).workspace_in_force
     if selected not in ("", DEFAULT_WORKSPACE, described.workspace):
-        raise unknown_workspace(selected)
+        raise unknown_workspace(described.env, selected)
     given = _given_files(options)
     for file in given:
         _require_file(folder / file, f"The variable file {file}")

@@ -86,6 +86,12 @@ def require_same_state(workspace: Workspace, described: Manifest) -> None:
 
 def require_none(workspace: Workspace, lineage: str | None = None) -> None:
     """Before the run opens, the project's `lineage` is not known, and only a marker can tell."""
+    for earlier in workspace.folder.glob("errored-before-*.tfstate") if lineage else []:
+        if _lineage(earlier) == lineage:
+            raise WrongMoment(
+                f"{earlier.name} was this project's errored.tfstate, until an apply to another state renamed it.",
+                f"{NOTHING_CHANGED}\nGive it that name again. If it has been recovered, move it away.",
+            )
     file = file_in(workspace)
     if not file.exists():
         return

@@ -23,6 +23,7 @@ class Runner:
     tell: Callable[[str], None]
     echo: bool
     var_files: Sequence[str] = ()  # the environment's
+    env: Env = field(default_factory=dict)
     printed: list[str] = field(default_factory=list)
 
     def attempt(self, args: Sequence[str], *, shown: bool, edit: LineEditor | None = None) -> Completed:
@@ -31,7 +32,7 @@ class Runner:
             env: Env = {"TF_DATA_DIR": workspace.installation.data_dir}
         else:
             env = {"TF_DATA_DIR": PRIVATE_DATA_DIR, **self._serve_state()}
-        env = {**env, "TF_WORKSPACE": workspace.backend.workspace}
+        env = {**self.env, **env, "TF_WORKSPACE": workspace.backend.workspace}
         done = self.terraform.run(args, cwd=workspace.folder, env=env, echo=shown and self.echo, edit=edit)
         if shown:
             self.printed.append(done.stdout.decode(errors="replace"))

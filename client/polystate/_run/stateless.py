@@ -1,5 +1,6 @@
 """Commands that need a prepared folder, and neither a state nor the coordinator."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,4 +64,5 @@ def run_on_empty_state(folder: Path, args: Sequence[str]) -> int:
     with _runner(folder, Options()) as runner:
         _install_used_modules(runner)
         runner.workspace.use(_EMPTY)
+        runner.env = {name: value for name, value in os.environ.items() if name.startswith("TF_CLI_ARGS")}
         return runner.attempt(args, shown=True).code

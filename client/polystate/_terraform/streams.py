@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 from typing import TextIO
 
+_ADVICE = re.compile(r"\bpolystate (?=(init|plan|apply|destroy|import|state|register|release|recover)\b)")
 _global_flags = ""
 
 
@@ -15,7 +16,7 @@ def advise_with(flags: str) -> None:
 
 
 def advised(text: str) -> str:
-    return re.sub(r"(: |`)polystate (?=[a-z])", rf"\g<0>{_global_flags} ", text) if _global_flags else text
+    return _ADVICE.sub(rf"\g<0>{_global_flags} ", text) if _global_flags else text
 
 
 def write(stream: TextIO, data: bytes) -> None:

@@ -21,7 +21,8 @@ _ERROR = re.compile(
 _JSON_ERROR = re.compile(rb'^\{"@level":"error"', re.MULTILINE)
 _END_OF_CLI_CONFIG_PROBLEMS = b"may not behave as intended"  # those never stop Terraform
 TOKENS = ("POLYSTATE_TOKEN", "POLYSTATE_ADMIN_TOKEN", "POLYSTATE_ID_TOKEN")  # no provider may see them
-_SCRUBBED = ("TF_CLI_ARGS", *TOKENS)  # the flags have been checked, and are on the command line
+CALLED_IN = "POLYSTATE_CALLED_IN"  # set by a launcher that was given -chdir
+_SCRUBBED = ("TF_CLI_ARGS", CALLED_IN, *TOKENS)  # the flags have been checked, and are on the command line
 # These save no state, and may need the terminal: git asks for a password on it.
 _ON_THE_TERMINAL = ("init", "get", "console")
 
@@ -52,6 +53,7 @@ class Terraform:
         self.cut_short = False  # a process ended with no chance to save its state
         self._env = {name: value for name, value in env.items() if not name.startswith(_SCRUBBED)}
         self._env["TF_IN_AUTOMATION"] = "1"
+        self._called_in = env.get(CALLED_IN)
 
     @classmethod
     def find(cls, folder: Path, *, env: Mapping[str, str] = os.environ, cache: Path | None = None) -> Self:
@@ -96,11 +98,13 @@ class Terraform:
         # A launcher that is called from inside this run must not start another in the same folder.
         env = {**self._env, "POLYSTATE_RUNNING_IN": str(cwd.absolute()), **env}
         is_console = args[0] == "console"
+        # `path.cwd` is where Terraform starts, and it ends up in states.
+        chdir = [f"-chdir={cwd.absolute()}"] if self._called_in and not args[0].startswith("-") else []
         try:
             # In a session of its own, the terminal's signals reach it only through us, and so only once.
             return subprocess.Popen(
-                [self.path, *args],
-                cwd=cwd,
+                [self.path, *chdir, *args],
+                cwd=self._called_in or cwd,
                 env={name: value for name, value in env.items() if value is not None},
                 stdin=None if is_console or (echo and streams.has_terminal()) else subprocess.DEVNULL,
                 stdout=None if is_console else subprocess.PIPE,

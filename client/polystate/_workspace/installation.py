@@ -121,15 +121,18 @@ class Installation:
             lock_file.exists() and lock_file.read_bytes(),
             root.needs,
             sorted((key, each.needs) for key, each in local.items()),
-            sorted(
-                (sorted(each.items()), (self._folder / each["Dir"]).is_dir()) for each in self._own_records()
-            ),
+            sorted((sorted(each.items()), self._files_of(each)) for each in self._own_records()),
             self.stand_ins,
             sorted(str(each.relative_to(self._providers)) for each in self._providers.glob("*/*/*/*")),
             # Objects may need a provider that the code no longer names.
             sorted({each for each in bindings if not self._is_installed(each)}),
         ]
         return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+    def _files_of(self, record: Record) -> list[tuple[str, int]]:
+        """Plain `get -update` replaces a download, and leaves its record as it was."""
+        files = (self._folder / record["Dir"]).glob("*.t*") if self._is_download(record) else []
+        return sorted((file.name, file.lstat().st_mtime_ns) for file in files)
 
     def _is_installed(self, binding: str) -> bool:
         source = binding.partition('["')[2].partition('"]')[0]

@@ -67,4 +67,5 @@ polystate_python=@PYTHON@
 [ -x "$polystate_python" ] || polystate_fail "polystate has moved. Run \`polystate shim\` again, for the folder of $0."
 case $polystate_real in /*) ;; *) polystate_real=$PWD/$polystate_real ;; esac
 export POLYSTATE_TERRAFORM="$polystate_real"
+[ "$polystate_folder" = . ] || export POLYSTATE_CALLED_IN="$PWD"
 exec "$polystate_python" -P -c 'from polystate.__main__ import main; main(as_terraform=True)' "$@"

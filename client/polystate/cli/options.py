@@ -4,15 +4,20 @@ import os
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+from polystate._terraform import streams
 from polystate.cli import durations
 from polystate.cli.tables import say
 from polystate.coordinator import Coordinator
 from polystate_core.errors import Invalid, Locked
 from polystate_core.wire import Changes
+
+if TYPE_CHECKING:
+    from polystate.manifest import Manifest
 
 T = TypeVar("T")
 
@@ -52,22 +57,33 @@ def named_environment() -> str | None:
     return name
 
 
+def manifest_here() -> "Manifest":
+    from polystate import manifest
+
+    backend_config = []
+    if os.environ.get("TF_CLI_ARGS_init"):  # noqa: SIM112 - Terraform's own spelling
+        from polystate.cli.terraform.flags import for_automatic_init
+
+        backend_config = for_automatic_init().all("backend-config")
+    return manifest.load(Path(), named_environment(), backend_config=backend_config)
+
+
 def default_state(given: str | None = None) -> str | None:
     """`given` is --state, which must agree with an environment that is named."""
-    env, state = named_environment(), os.environ.get("POLYSTATE_STATE", "").strip()
-    if env is None and given is not None:
-        return given
-    if env is None and state and not os.environ.get("POLYSTATE_ENV", "").strip():
+    state = os.environ.get("POLYSTATE_STATE", "").strip() or None
+    state = state if given is None else given
+    if state is not None and not (named_environment() or os.environ.get("POLYSTATE_ENV", "").strip()):
         return state
-    from pathlib import Path
-
     from polystate import manifest
 
     if not manifest.path(Path()).exists():
-        return state or None
-    described = manifest.load(Path(), env)
+        return state
+    described = manifest_here()
     if given not in (None, described.state):
-        raise Invalid(f"-env={env} is state {described.state}, and --state is {given}.", "Keep one of them.")
+        raise Invalid(
+            f"Environment {described.chosen} is state {described.state}, and --state is {given}.",
+            "Keep one of them.",
+        )
     return described.state
 
 
@@ -148,4 +164,4 @@ def report(changes: Changes, *, dry_run: bool = False) -> None:
         for address in addresses:
             say(f"  {mark} {address}")
     for note in changes.notes:
-        say(note)
+        say(streams.advised(note))

@@ -11,6 +11,11 @@ from polystate_core.errors import Invalid
 from polystate_core.wording import NOTHING_CHANGED
 
 DEFAULT_WORKSPACE = "default"
+# Settings of Terraform's backends that say who asks, and not for which state. They cannot go in a manifest.
+_CREDENTIALS = frozenset(
+    {"access_key", "secret_key", "token", "username", "password"}
+    | {"sas_token", "client_id", "client_secret", "access_token", "credentials"}
+)
 
 
 class Environment(Struct, frozen=True):
@@ -70,13 +75,29 @@ def by_workspace(environments: Environments, workspace: str, source: str, undo: 
     """The default workspace is where everyone starts, so it chooses only an environment that names it."""
     fits = [name for name, each in environments.items() if each.workspace == workspace]
     if not fits and workspace not in ("", DEFAULT_WORKSPACE):
-        raise unknown_workspace(workspace)
+        raise unknown_workspace(environments, workspace)
     if workspace == DEFAULT_WORKSPACE and fits:
         fits += [name for name, each in environments.items() if each.workspace is None]
     return Choice(source, fits, undo) if fits else None
 
 
-def unknown_workspace(workspace: str) -> Invalid:
+def require_default_workspace(environments: Environments, name: str, *, is_chosen: bool) -> None:
+    """Whoever has selected it does not mean an environment that has another."""
+    if (own := environments[name].workspace) not in (None, DEFAULT_WORKSPACE):
+        raise (Invalid if is_chosen else Undecided)(
+            f"The default workspace is selected, and environment {name} has workspace {own}.",
+            f"{NOTHING_CHANGED}\nChoose another environment. "
+            f"Or, with no TF_WORKSPACE, run: polystate workspace select {own}",
+        )
+
+
+def unknown_workspace(environments: Environments, workspace: str) -> Invalid:
+    if workspace in environments and environments[workspace].workspace != workspace:
+        return Invalid(
+            f"{workspace} is an environment of the manifest, but not a workspace.",
+            f"{NOTHING_CHANGED}\nPut -env={workspace} before the command. If its objects were applied in workspace "
+            f'{workspace}, give its table `workspace = "{workspace}"`, which changes `terraform.workspace`.',
+        )
     return Invalid(
         f"Workspace {workspace} is not this environment's, or any in the manifest.",
         f"{NOTHING_CHANGED}\nEach workspace is a state of its own. Have an admin create or adopt one for it, "
@@ -93,12 +114,9 @@ def by_backend_config(environments: Environments, given: Iterable[str]) -> tuple
     strange = [value.partition("=")[0] for value in values if value not in known]
     if not (values and any(listed.values())):
         return None, strange
-    # A value that one environment lists alone cannot choose it while another of its settings is contradicted.
-    fits = [
-        name
-        for name, each in listed.items()
-        if known and known <= each and not any(mine.partition("=")[0] in strange for mine in each)
-    ]
+    # Any other value, such as a `key`, may be what tells a review app from the environment that it copies.
+    is_listed = bool(known) and _CREDENTIALS.issuperset(strange)
+    fits = [name for name, each in listed.items() if is_listed and known <= each]
     if not fits:
         names = ", ".join(value.partition("=")[0] for value in values)
         raise Invalid(

@@ -43,6 +43,25 @@ def test_chdir_decides_whether_there_is_a_manifest(team, repo):
     assert (plain / "terraform.tfstate").exists()
 
 
+def test_path_cwd_is_where_the_launcher_was_called(team):
+    repo = team.repo("app", 'output "cwd" { value = path.cwd }')
+    env = repo.behind_launchers()
+
+    run(["terraform", "-chdir=app", "apply", "-auto-approve"], cwd=team.folder, env=env)
+
+    shown = run(["terraform", "-chdir=app", "output", "-raw", "cwd"], cwd=team.folder, env=env)
+    assert shown.out == str(team.folder)
+
+
+def test_providers_needs_no_backend_and_takes_tf_cli_args(team):
+    repo = team.repo("app", 'terraform {\n backend "s3" {}\n}\nresource "null_resource" "a" {}')
+    repo.run("init")
+
+    shown = repo.run("providers", "schema", env={"TF_CLI_ARGS_providers_schema": "-json"})
+
+    assert list(shown.json()["provider_schemas"]) == ["registry.terraform.io/hashicorp/null"]
+
+
 def test_refusal_has_terraforms_exit_code(team, repo):
     repo.run("register")
     other = team.repo("other", call("app"))

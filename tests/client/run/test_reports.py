@@ -1,5 +1,8 @@
 """What an apply prints, and the commands that change a state without a plan of their own."""
 
+import pytest
+
+from polystate import Project, TerraformFailed
 from tests.support.repos import call
 
 OUTPUT = 'output "described" { value = module.mine.description }\n'
@@ -60,3 +63,19 @@ def test_exclusion_that_could_not_spare_anything_is_refused(team):
     assert "Did you mean module.other" in repo.apply("-exclude=module.othre", code=3)
     assert "cannot mix" in repo.describe(owns=["module.mine"]).apply("-exclude=module.mine", code=1)
     assert team.entries() == {}
+
+
+def test_program_may_give_a_plans_own_variables_again_on_a_binary_that_takes_none(team, monkeypatch):
+    repo = team.repo(
+        "app", 'variable "a" {}\nvariable "b" {}\noutput "c" { value = var.b }', binary="terraform-1.5"
+    )
+    for name, value in repo.write("a = 1", "a.tfvars").env.items():
+        monkeypatch.setenv(name, value)
+    project, given = Project.load(repo.folder), {"var_files": ["a.tfvars"], "variables": {"b": 2}}
+    plan = project.plan(**given)
+
+    with pytest.raises(TerraformFailed, match="saved plan"):
+        project.apply(plan, variables={"b": 3})
+    project.apply(plan, **given)
+
+    assert project.outputs() == {"c": 2}

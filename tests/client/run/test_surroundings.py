@@ -132,3 +132,18 @@ def test_settings_left_from_an_http_backend_reach_no_server(team):
         team.repo("app", call("app")).apply(env=dict.fromkeys(names, old.url))
 
     assert (old.requests, list(team.entries())) == ([], ["module.app.terraform_data.server"])
+
+
+def test_remote_state_that_arrives_with_get_update_never_gets_our_credential(team):
+    module = team.repo("module", "")
+    module.commit()
+    repo = team.repo("app", call("reader", f"git::file://{module.folder}?ref=main"))
+    repo.plan()
+    with RemoteState() as server:
+        reads = f'backend = "http"\n config = {{ address = "{server.url}" }}'
+        module.write(f'data "terraform_remote_state" "other" {{\n {reads}\n}}').commit()
+        repo.run("get", "-update")
+
+        repo.plan()
+
+    assert {each.authorization for each in server.requests} == {None}

@@ -48,7 +48,14 @@ def test_backend_config_narrows_to_the_environments_that_list_it(given, fits, st
 
 
 @pytest.mark.parametrize(
-    "given", [["other.tfbackend"], ["bucket=test", "key=hunter2"], ["key=dev", "env/prod.tfbackend"]]
+    "given",
+    [
+        ["other.tfbackend"],
+        ["env/prod.tfbackend", "key=review"],
+        ["env/prod.tfbackend", "more.hcl"],
+        ["bucket=test", "key=hunter2"],
+        ["key=dev", "env/prod.tfbackend"],
+    ],
 )
 def test_backend_config_of_no_environment_is_refused_without_its_values(given):
     with pytest.raises(Invalid, match="No environment") as refusal:

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import click
 
-from polystate import manifest
 from polystate._terraform import streams
-from polystate.cli.options import named_environment
+from polystate.cli.options import manifest_here
 from polystate.cli.terraform import summary
 from polystate.cli.terraform.flag_table import CONSENTS, EDITS_A_COPY, FILES, LOCKS, READS_A_COPY, WARNINGS
-from polystate.cli.terraform.flags import Flags, command, for_automatic_init
+from polystate.cli.terraform.flags import Flags, command
 from polystate.coordinator import Coordinator
 from polystate.manifest import Manifest
 from polystate.options import Options
@@ -23,11 +22,12 @@ _PLANNING = f"{_NARROWING} replace refresh {_RUNNING} json concise show-sensitiv
 
 
 def here() -> Project:
-    given = for_automatic_init().all("backend-config")
-    return project_of(manifest.load(Path(), named_environment(), backend_config=given))
+    return project_of(manifest_here())
 
 
 def project_of(described: Manifest) -> Project:
+    if described.chosen:
+        streams.advise_with(f"-env={described.chosen}")
     return Project(Path.cwd(), described, Coordinator.from_env(described.state, described.project), echo=True)
 
 

@@ -15,7 +15,7 @@ from polystate.cli.terraform.flags import Flags, command
 from polystate.manifest import Manifest
 from polystate_core.errors import Invalid
 from polystate_core.rules import environments
-from polystate_core.rules.environments import Undecided
+from polystate_core.rules.environments import DEFAULT_WORKSPACE, Undecided
 
 
 @command("init", INIT)
@@ -69,5 +69,10 @@ def _selection_after(flags: Flags, written: Manifest) -> Selection:
     if not fits:
         return dataclasses.replace(selected, backend=()) if flags.on("reconfigure") else selected
     # A workspace belongs to its backend, so one that was selected on another does not carry over.
-    is_kept = any(written.env[name].workspace == selected.workspace for name in fits)
-    return Selection(selected.workspace if is_kept else "", tuple(fits))
+    # One that no environment has stays, so that runs go on refusing it.
+    elsewhere = {DEFAULT_WORKSPACE, *(each.workspace for each in written.env.values())}
+    elsewhere -= {written.env[name].workspace or DEFAULT_WORKSPACE for name in fits}
+    if selected.workspace not in elsewhere:
+        return Selection(selected.workspace, tuple(fits))
+    streams.tell(f"Workspace {selected.workspace} does not go with this -backend-config, so it is left.")
+    return Selection("", tuple(fits))

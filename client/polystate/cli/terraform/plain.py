@@ -11,7 +11,7 @@ import click
 from polystate import manifest
 from polystate._run import stateless
 from polystate._terraform import binaries
-from polystate._terraform.terraform import TOKENS
+from polystate._terraform.terraform import CALLED_IN, TOKENS
 
 
 def become(args: Sequence[str], *, own_flags: bool = False) -> NoReturn:
@@ -20,7 +20,11 @@ def become(args: Sequence[str], *, own_flags: bool = False) -> NoReturn:
     env = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
     path = binaries.locate(os.environ)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and a program inherits that
-    os.execve(path, [path, *args], env | {"POLYSTATE_RUNNING_IN": str(Path.cwd())})
+    env["POLYSTATE_RUNNING_IN"] = str(Path.cwd())
+    if called_in := env.pop(CALLED_IN, None):
+        args = [f"-chdir={Path.cwd()}", *args]
+        os.chdir(called_in)
+    os.execve(path, [path, *args], env)
 
 
 class _AsTyped(click.Command):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -25,12 +26,9 @@ def _names() -> list[str]:
 def _current() -> str:
     """What `terraform.workspace` would be. One that the manifest lacks is shown too, since runs refuse it."""
     selected = Selection.read(Path()).workspace_in_force or DEFAULT_WORKSPACE
-    try:
-        return (
-            manifest.load(Path(), options.named_environment()).workspace if selected in _names() else selected
-        )
-    except Undecided:
-        return selected
+    with suppress(Undecided):
+        return options.manifest_here().workspace if selected in _names() else selected
+    return selected
 
 
 @command("workspace list", READS_A_COPY)
@@ -51,10 +49,10 @@ def _select(flags: Flags) -> None:
     if os.environ.get("TF_WORKSPACE", "") not in ("", name):
         raise Invalid("TF_WORKSPACE names another workspace, and would override this.", "Unset it.")
     if name not in _names():
-        raise environments.unknown_workspace(name)
+        raise environments.unknown_workspace(manifest.read(Path()).env, name)
     selected = dataclasses.replace(Selection.read(Path()), workspace=name)
-    if named := options.named_environment():
-        manifest.in_environment(manifest.read(Path()), selected, named)  # refuses one that disagrees
+    with suppress(Undecided):  # it refuses one that another choice contradicts
+        manifest.in_environment(manifest.read(Path()), selected, options.named_environment())
     selected.save(Path())
     click.echo(f'Switched to workspace "{name}".')
 
