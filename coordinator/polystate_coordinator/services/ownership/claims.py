@@ -1,4 +1,4 @@
-"""Recording who owns what. The rules on who may ask are in `polystate_core.ownership`."""
+"""Recording who owns what. The rules on who may ask are in `polystate_core.rules.ownership`."""
 
 from collections.abc import Collection, Iterable
 
