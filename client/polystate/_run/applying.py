@@ -93,18 +93,11 @@ def _apply_file(
 def _catch_up(session: Session, applied: ParsedPlan, report: Report) -> None:
     """Applies only plans that change no resource and leave no output unknown."""
     run, permit = session.run, session.permit
-    given = session.scratch_file("planned.tfvars.json", applied.variables)
+    given = session.planned_variables(applied)
 
     def plan(name: str, *flags: str) -> tuple[Path, ParsedPlan]:
         file = session.scratch_file(name)
-        args = [
-            "plan",
-            f"-out={file}",
-            "-input=false",
-            f"-var-file={given}",
-            *session.variable_flags(),
-            *flags,
-        ]
+        args = ["plan", f"-out={file}", "-input=false", given, *session.variable_flags(), *flags]
         session.require(args, shown=False)
         return file, session.read_new_plan(file)
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
@@ -13,6 +14,8 @@ from polystate._terraform.terraform import Completed, Env, LineEditor, Terraform
 from polystate._workspace.workspace import PRIVATE_DATA_DIR, Workspace
 from polystate.options import Options
 from polystate.results import TerraformFailed
+from polystate_core.plans import planfile
+from polystate_core.plans.parsed import ParsedPlan
 
 
 @dataclass(kw_only=True)
@@ -65,33 +68,43 @@ class Runner:
         )
 
     def initialise(
-        self, root: Module, bindings: Sequence[str] = (), *, asked: bool, planned: Sequence[str] = ()
+        self, root: Module, bindings: Sequence[str] = (), *, asked: bool, saved: bytes | None = None
     ) -> bool:
-        """Run `init` if it was asked for or is needed, and say whether it ran. `planned` gives a plan's variables."""
+        """Run `init` if it was asked for or is needed, and say whether it ran."""
         terraform, installation = self.terraform, self.workspace.installation
         stamp, flags = installation.stamp, self.options.init_flags
         display = [flag for flag in self.options.display_flags if asked or flag == "-no-color"]
-        takes_variables = terraform.is_at_least(terraform=(1, 15), tofu=(1, 8))
-        variables = [*self.variable_flags(), *planned] if takes_variables else []
+        variables = cache(partial(self._init_variables, saved))  # most runs need no `init`
 
         def get() -> None:
             own = [flag for flag in (*flags, *display) if flag.startswith(("-no-color", "-test-directory"))]
             with installation.getting(upgrade="-upgrade=true" in flags):
-                self.require(["get", *own, *variables], shown=asked and "-json" not in display)
+                self.require(["get", *own, *variables()], shown=asked and "-json" not in display)
             self.workspace.show_installed()
 
-        if stamp.computes_sources and not asked:
-            get()  # only Terraform knows what the sources are now
-        if not asked and stamp.fingerprint == installation.fingerprint(root, terraform, bindings):
-            return False
+        gets_first = stamp.computes_sources and not asked  # only Terraform knows what the sources are now
+        if gets_first:
+            get()
         if not asked:
+            if stamp.fingerprint == installation.fingerprint(root, terraform, bindings):
+                return False
             self.tell(f"Initialising {terraform.name}.")
         installation.clear_stamp()
-        if "-get=false" not in flags:
+        if not gets_first and "-get=false" not in flags:
             get()
-        self.require(["init", "-input=false", *flags, *display, *variables, "-get=false"], shown=asked)
+        self.require(["init", "-input=false", *flags, *display, *variables(), "-get=false"], shown=asked)
         installation.write_stamp(root, terraform, bindings)
         return True
+
+    def _init_variables(self, saved: bytes | None) -> list[str]:
+        """A module's source may depend on them. Those of a `saved` plan come last."""
+        if not self.terraform.is_at_least(terraform=(1, 15), tofu=(1, 8)):
+            return []
+        plan = saved and planfile.read(saved, tofu=self.terraform.is_tofu)
+        return [*self.variable_flags(), *([self.planned_variables(plan)] if plan else [])]
+
+    def planned_variables(self, plan: ParsedPlan) -> str:
+        return f"-var-file={self.scratch_file('planned.tfvars.json', plan.variables)}"
 
     def scratch_file(self, name: str, content: bytes | None = None) -> Path:
         path = self.workspace.scratch.absolute() / name

@@ -49,11 +49,11 @@ class Session(Runner):
         diagnosis.check_readable(permit, tofu=terraform.is_tofu)
         workspace.generate(root, terraform, permit.shares, [each.address for each in permit.exports])
         workspace.use(backend)
-        bindings, planned = [each.provider for each in permit.providers], self._variables_in(saved)
-        has_run = self.initialise(root, bindings, asked=init, planned=planned)
+        bindings = [each.provider for each in permit.providers]
+        has_run = self.initialise(root, bindings, asked=init, saved=saved)
         if workspace.installation.has_downloads and self._needs_old_paths(saved):
             workspace.install_in(OLD_DATA_DIR)
-            self.initialise(root, bindings, asked=init, planned=planned)
+            self.initialise(root, bindings, asked=init, saved=saved)
         if saved is None and workspace.installation.stamp.may_read_http_state:
             workspace.use(dataclasses.replace(backend, is_local=True))
         children = cache(self.children)
@@ -62,10 +62,6 @@ class Session(Runner):
         self._missing_providers = diagnosis.missing_providers(permit, root, self.checkout, children)
         for warning in self._missing_providers:
             self.tell(warning)
-
-    def _variables_in(self, saved: bytes | None) -> list[str]:
-        plan = saved and planfile.read(saved, tofu=self.terraform.is_tofu)
-        return [f"-var-file={self.scratch_file('planned.tfvars.json', plan.variables)}"] if plan else []
 
     def _needs_old_paths(self, saved: bytes | None) -> bool:
         """With the modules anywhere else, an object that holds such a path could be replaced."""
@@ -97,7 +93,7 @@ class Session(Runner):
             theirs = dict.fromkeys(name for name in os.environ if name.startswith("TF_HTTP_"))
             return {**theirs, **self.run.backend_env}
         copy = self.workspace.folder / backend.copy
-        if not copy.is_symlink():  # then it leads to the file that an apply is saving to
+        if not copy.is_symlink():  # a link leads to the file that an apply is saving to
             copy.write_bytes(self.run.read_slice())
         return {}
 
@@ -113,12 +109,8 @@ class Session(Runner):
 
     def flags_for_reading(self, command: str) -> list[str]:
         """The variables, where this binary's command takes them."""
-        takes = self.terraform.is_tofu or command == "console"
-        return (
-            self.variable_flags()
-            if takes or (command == "graph" and self.terraform.version >= (1, 15))
-            else []
-        )
+        takes = self.terraform.is_tofu or (command == "graph" and self.terraform.version >= (1, 15))
+        return self.variable_flags() if takes else []
 
     def code_digest(self) -> str:
         called = (
