@@ -51,7 +51,6 @@ class Options:
     may_prompt: bool = False  # for a variable that has no value
     command: str = ""  # `destroy` or `refresh`, where the user typed that
     as_planned: bool = False  # the saved plan was made with these variables
-    has_plans_files: bool = False  # or at least with these `var_files`
 
     def __post_init__(self) -> None:
         for name in ("var_files", "targets", "excludes", "replace"):

@@ -134,8 +134,7 @@ class Project:
                 "A saved plan is applied as it is.",
                 "Give -target, -exclude, -replace, -destroy and -refresh-only to `plan`.",
             )
-        if isinstance(plan, Plan) and plan.var_files == tuple(map(str, options.var_files)):
-            options = dataclasses.replace(options, has_plans_files=True)
+        same_files = isinstance(plan, Plan) and plan.var_files == tuple(map(str, options.var_files))
         content = (
             None if plan is None else plan.content if isinstance(plan, Plan) else _read(Path(plan), "plan")
         )
@@ -147,7 +146,7 @@ class Project:
             else:
                 checked = planning.plan(session)
                 session.run.record(checked.record)
-            applying.apply(session, checked)
+            applying.apply(session, checked, same_files=same_files)
         outcome, text = session.run.outcome, "".join(session.printed)
         return Applied(
             session.run.id,

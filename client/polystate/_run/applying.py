@@ -19,10 +19,11 @@ from polystate_core.shares import export_name
 from polystate_core.wire import Outcome
 
 
-def apply(session: Session, plan: CheckedPlan) -> None:
+def apply(session: Session, plan: CheckedPlan, *, same_files: bool) -> None:
+    """`same_files` says that the plan was made with the variable files that are given now."""
     run, record, is_saved = session.run, plan.record, session.permit.plan is not None
     report = Report(destroy=session.options.command == "destroy", after_plan=not is_saved)
-    to_check = _variables_to_check(session, plan.parsed) if is_saved else []
+    to_check = _variables_to_check(session, plan.parsed, same_files=same_files) if is_saved else []
     served = run.read_slice() if to_check else b""
     run.outcome = Outcome("done", applied=True)
     try:
@@ -38,14 +39,14 @@ def apply(session: Session, plan: CheckedPlan) -> None:
     session.print(report.outputs)
 
 
-def _variables_to_check(session: Session, plan: ParsedPlan) -> list[str]:
+def _variables_to_check(session: Session, plan: ParsedPlan, *, same_files: bool) -> list[str]:
     """Terraform refuses variables that differ from a saved plan's. Older releases refuse any."""
     options = session.options
     if options.as_planned:
         return []
     planned, given = map(msgspec.json.decode, (plan.variables, msgspec.json.encode(dict(options.variables))))
     differing = {name: value for name, value in given.items() if planned.get(name) != value}
-    files = () if options.has_plans_files else options.var_files
+    files = () if same_files else options.var_files
     return session.flags_for(dataclasses.replace(options, variables=differing, var_files=files))
 
 
@@ -84,8 +85,7 @@ def _apply_file(
     ]:
         values = msgspec.json.decode(plan.variables, type=dict[str, msgspec.Raw])
         held = msgspec.json.encode({name: value for name, value in values.items() if name not in ephemeral})
-        files = [*session.var_files, session.scratch_file("held.tfvars.json", held)]
-        flags = [*(f"-var-file={each}" for each in files), *session.flags_for(session.options)]
+        flags = session.variable_flags(session.scratch_file("held.tfvars.json", held))
     with errored.watching(session):
         session.require(["apply", *session.common_flags(), *flags, str(file)], shown=shown, edit=report.edit)
 

@@ -112,8 +112,9 @@ class Runner:
             path.write_bytes(content)
         return path
 
-    def variable_flags(self) -> list[str]:
-        return [*(f"-var-file={file}" for file in self.var_files), *self.flags_for(self.options)]
+    def variable_flags(self, *between: Path) -> list[str]:
+        """Files in `between` override the environment's, and what the user gave overrides them."""
+        return [*(f"-var-file={file}" for file in (*self.var_files, *between)), *self.flags_for(self.options)]
 
     def flags_for(self, given: Options) -> list[str]:
         files = list(given.var_files)
