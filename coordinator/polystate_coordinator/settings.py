@@ -39,6 +39,8 @@ class Settings(Struct, frozen=True):
     max_hold_seconds: Period = 600
     turn_seconds: Seconds = 20  # Terraform tries a lock again after 16 s at most
 
+    storage_seconds: Period = 30
+
     cache_mb: Count = 256
     max_upload_mb: Count = 512
     max_request_mb: Count = 8
