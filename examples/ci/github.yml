@@ -32,6 +32,8 @@ jobs:
       fail-fast: false
       matrix:
         env: [staging, prod]
+    # A binding with --environment lets only a job of that environment register.
+    environment: ${{ inputs.register_first && matrix.env || '' }}
     env:
       POLYSTATE_ENV: ${{ matrix.env }}
     steps:

@@ -28,7 +28,6 @@ workflow:
   extends: .polystate
   stage: build
   script:
-    - if [ "$REGISTER_FIRST" = 1 ]; then polystate register; fi
     - exec polystate plan -out=tfplan --summary plan.md
   artifacts:
     access: developer # a plan holds this project's secrets
@@ -41,6 +40,7 @@ workflow:
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
       when: manual
+  environment: $POLYSTATE_ENV # for a binding with --environment
   interruptible: false
   script:
     # With `exec`, a cancellation's signal reaches polystate, which saves the state.
@@ -56,8 +56,18 @@ workflow:
   stage: deploy
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  environment: $POLYSTATE_ENV
   script:
     - polystate register
+
+register first:
+  extends: .register
+  stage: .pre
+  rules:
+    - if: $REGISTER_FIRST == "1" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  parallel:
+    matrix:
+      - POLYSTATE_ENV: [staging, prod]
 
 plan staging:
   extends: .plan

@@ -12,6 +12,7 @@ from tests.support import tools
 from tests.support.repos import BASE, call, consumer, moved
 
 LISTINGS = ("owners", "projects", "conflicts", "leftovers", "runs", "history", "audit")
+BIND = ("admin", "oidc", "bind", "a", "--provider=github", "--repo-id=1", "--apply-branch=main")
 
 
 @pytest.mark.slow
@@ -95,10 +96,23 @@ def test_client_says_when_a_flag_needs_a_newer_coordinator(released, start_coord
         repo.plan("--allow-duplicates", code=1),
         repo.plan("--with-plan=abc", code=1),
         team.admin("drift", code=1),
+        team.admin(*BIND, "--environment=prod", code=1),
+        team.admin(*BIND, "--protected", code=1),
         repo.run("recover", "abc", "--dry-run", code=1),
     ):
         assert "needs a newer coordinator" in refusal
     assert team.owners() == {}
+
+
+def test_released_client_lists_new_bindings_and_revokes_new_tokens(released, coordinator, make_team):
+    team = make_team(coordinator)
+    team.admin(*BIND, "--protected")
+    issued = coordinator.admin("POST", "/v1/tokens", {"role": "auditor"})
+    team.client = released
+
+    assert team.admin("admin", "oidc", "list", "--json").json()[0]["apply_branches"] == ["main"]
+    assert issued["id"] in team.admin("admin", "token", "list")
+    assert "Revoked" in team.admin("admin", "token", "revoke", issued["id"])
 
 
 def test_released_client_reads_all_outputs_and_lists_new_webhooks(released, coordinator, make_team):

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import Index
+from sqlalchemy import Index, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from polystate_coordinator.records.base import Base, Created, Id
@@ -36,6 +36,10 @@ class Binding(Base):
     audience: Mapped[str]
     repo_id: Mapped[str]
     apply_branches: Mapped[list[str]]
+    # Branches that apply only on the conditions below. A process that knows no conditions does not see them.
+    guarded_branches: Mapped[list[str]] = mapped_column(server_default="[]")
+    environment: Mapped[str | None]
+    protected: Mapped[bool] = mapped_column(server_default=false())
     created_at: Mapped[Created]
 
 

@@ -1,6 +1,14 @@
+import shlex
+import time
+from datetime import timedelta
+
 import pytest
 import requests
+from sqlalchemy import select, update
 
+from polystate_coordinator.records import Binding, Token, now
+from polystate_coordinator.services.access import oidc
+from polystate_core.errors import Invalid
 from tests.support.listener import GITHUB_PUSH, GITLAB_PUSH, Issuer
 from tests.support.repos import call
 
@@ -13,7 +21,7 @@ def issuer():
 
 @pytest.fixture
 def log_in(prod, issuer):
-    def bound(provider):
+    def bound(provider, **conditions):
         binding = {
             "state": "prod",
             "project": "proxy",
@@ -21,7 +29,7 @@ def log_in(prod, issuer):
             "repo_id": "4242",
             "issuer": issuer.url,
         }
-        prod.coordinator.admin("POST", "/v1/bindings", binding | {"apply_branches": ["main"]})
+        prod.coordinator.admin("POST", "/v1/bindings", binding | {"apply_branches": ["main"]} | conditions)
 
         def attempt(token, project="proxy"):
             asked = {"id_token": token, "state": "prod", "project": project}
@@ -67,6 +75,8 @@ def test_forged_expired_or_misdirected_token_is_refused(log_in, issuer):
             issuer.token(GITHUB_PUSH, aud="another-service"),
             issuer.token(GITHUB_PUSH, exp=1),
             issuer.token(GITHUB_PUSH, exp=None),
+            issuer.token(GITHUB_PUSH, exp="never"),
+            issuer.token(GITHUB_PUSH, exp=float("nan")),
             stranger.token(GITHUB_PUSH),
             "not.a.token",
         ]
@@ -125,3 +135,72 @@ def test_job_is_told_of_its_branch_only_where_the_apply_role_would_pass(make_tea
 
     assert "may only plan" in proxy.run("register", code=3)
     assert "may only plan" not in proxy.run("conflicts", code=3)
+
+
+@pytest.mark.parametrize(("provider", "push"), [("github", GITHUB_PUSH), ("gitlab", GITLAB_PUSH)])
+def test_binding_can_ask_for_an_environment_and_a_protected_branch(log_in, issuer, prod, provider, push):
+    attempt = log_in(provider, environment="Prod EU", protected=True)
+    good = push | {"environment": "Prod EU", "ref_protected": "true"}
+
+    def role(**changes):
+        return attempt(issuer.token(good, **changes))
+
+    assert role() == role(environment_action="start") == "apply"
+    assert role(environment=None) == role(environment="staging") == "plan"
+    assert role(ref_protected=None) == role(ref_protected="false") == "plan"
+    assert role(ref="refs/heads/other") == "plan"
+    assert role(environment="prod eu") == ("apply" if provider == "github" else "plan")
+    if provider == "gitlab":
+        assert role(environment_action="prepare") == role(environment_action="access") == "plan"
+    with prod.coordinator.stack.database.read() as db:
+        assert db.scalar(select(Binding.apply_branches)) == []  # all that an older process reads
+
+    log_in(provider)
+    assert role(environment=None, ref_protected="false") == "apply"
+    with pytest.raises(Invalid, match="none is named"):
+        log_in(provider, protected=True, apply_branches=[])
+
+
+def test_refusal_never_gives_a_command_that_binds_a_fork(make_team, coordinator, issuer):
+    team = make_team(coordinator)
+    proxy = team.repo("proxy", call("proxy"))
+    host = ["--provider=gitlab", f"--issuer={issuer.url}", "--audience=ours"]
+    team.admin("admin", "oidc", "bind", "nexus", "--repo-id=1", *host)
+
+    def register(code, **changes):
+        identity = issuer.token(GITLAB_PUSH, aud="ours", **changes)
+        return proxy.run("register", env={"POLYSTATE_TOKEN": "", "POLYSTATE_ID_TOKEN": identity}, code=code)
+
+    request = register(3, project_id="666", job_project_id="4242", pipeline_source="merge_request_event")
+    assert "It is a fork" in request and "oidc bind" not in request
+    command = register(3, project_id="666", job_project_id="666").text.partition("runs: polystate ")[2]
+    assert "--repo-id NUMBER" in command
+
+    advised = shlex.split(command.replace("NUMBER", "4242"))
+    assert "while protected, in jobs that deploy to prod" in team.admin(
+        *advised, "--protected", "--environment=prod"
+    )
+    assert "deploys to the environment prod" in register(3, ref_protected="true")
+    register(0, ref_protected="true", environment="prod")
+
+
+def test_token_times_are_judged_by_the_clock_of_the_records(log_in, issuer, monkeypatch):
+    attempt, later = log_in("github"), time.time() + 3600
+    early = [issuer.token(GITHUB_PUSH, exp=later + 300, **{name: later}) for name in ("nbf", "iat")]
+    assert list(map(attempt, early)) == [401, 401]
+
+    monkeypatch.setattr(oidc, "now", lambda: now() + timedelta(hours=1))
+
+    assert list(map(attempt, early)) == ["apply", "apply"]
+    assert attempt(issuer.token(GITHUB_PUSH)) == 401
+
+
+def test_token_ids_are_long_and_short_ones_keep_working(coordinator):
+    issued = coordinator.admin("POST", "/v1/tokens", {"role": "auditor"})
+    assert len(issued["id"]) == 16
+    with coordinator.stack.database.write() as db:
+        db.execute(update(Token).where(Token.id == issued["id"]).values(id="0123abcd"))
+
+    headers = {"Authorization": f"Bearer {issued['token']}"}
+    assert requests.get(f"{coordinator.url}/v1/identity", headers=headers).ok
+    assert coordinator.api.revoke_token("0123abcd").revoked_at

@@ -81,6 +81,8 @@ def oidc() -> None:
 @click.option("--provider", type=click.Choice(get_args(Provider)), required=True)
 @click.option("--repo-id", required=True, metavar="N", help="GitHub's repository id, or GitLab's project id.")
 @click.option("--apply-branch", "branches", multiple=True, metavar="NAME", help="May apply. Can be repeated.")
+@click.option("--environment", metavar="NAME", help="Only jobs that deploy to it, at the CI host, may apply.")
+@click.option("--protected", is_flag=True, help="A branch may apply only while the CI host protects it.")
 @click.option("--issuer", metavar="URL", help="For GitHub Enterprise or a GitLab of your own.")
 @click.option("--audience", default=DEFAULT_AUDIENCE, show_default=True, help="What its ID tokens are for.")
 def bind(
@@ -89,17 +91,23 @@ def bind(
     provider: Provider,
     repo_id: str,
     branches: tuple[str, ...],
+    environment: str | None,
+    protected: bool,
     issuer: str | None,
     audience: str,
 ) -> None:
-    """Bind a repo to a project: any branch may plan, named branches may apply."""
+    """Bind a repo to a project: any branch may plan, named branches may apply.
+
+    Binding it again replaces the branches and the conditions.
+    """
     if not (repo_id.isascii() and repo_id.isdigit()):
         raise click.UsageError("--repo-id takes the repo's number, since its name can pass to someone else.")
-    asked = NewBinding(state, project, provider, repo_id, list(branches), issuer, audience)
+    asked = NewBinding(
+        state, project, provider, repo_id, list(branches), issuer, audience, environment, protected
+    )
     row = connect().bind(asked)
-    applying = f"{', '.join(row.apply_branches)} may apply" if row.apply_branches else "none may apply"
     say(
-        f"Binding {row.id}: every branch of repo {row.repo_id} at {row.issuer} may plan {project}; {applying}."
+        f"Binding {row.id}: every branch of repo {row.repo_id} at {row.issuer} may plan {project}; {row.who_applies}."
     )
 
 
@@ -116,6 +124,8 @@ def list_bindings(as_json: bool) -> None:
         "repo id": lambda row: row.repo_id,
         "audience": lambda row: row.audience,
         "apply branches": lambda row: row.apply_branches,
+        "environment": lambda row: row.environment,
+        "protected only": lambda row: "yes" if row.protected else "no",
     }
     show(connect().bindings(), columns, as_json=as_json, empty="There is no binding.")
 

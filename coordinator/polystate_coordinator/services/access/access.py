@@ -106,7 +106,7 @@ def create(stack: Stack, actor: str, asked: NewToken) -> IssuedToken:
 
 
 def issue(db: Session, actor: str, asked: NewToken, binding_id: int | None = None) -> IssuedToken:
-    issued = IssuedToken(secrets.token_hex(4), f"pst_{secrets.token_urlsafe(32)}")
+    issued = IssuedToken(secrets.token_hex(8), f"pst_{secrets.token_urlsafe(32)}")
     name = asked.name or "-".join(filter(None, [asked.project, asked.role]))
     token = Token(id=issued.id, hash=digest(issued.token), name=name, role=asked.role, binding_id=binding_id)
     token.state, token.project = asked.state, asked.project
