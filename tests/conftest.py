@@ -88,6 +88,15 @@ def moto():
 
 
 @pytest.fixture
+def proxy_to():
+    """Puts a proxy of the test's own before a server, as in proxy_to(postgres)."""
+    from tests.support.proxy import Proxy
+
+    with ExitStack() as started:
+        yield lambda server: started.enter_context(Proxy(server.port))
+
+
+@pytest.fixture
 def make_coordinator(tmp_path_factory, monkeypatch):
     """Makes in-process coordinators with settings, as in make_coordinator(POLYSTATE_LEASE_SECONDS=1)."""
     from tests.support.coordinators import InProcess

@@ -17,7 +17,8 @@ class Listener:
     def __init__(self):
         self.requests, self.statuses = [], []
         self._server = make_server("127.0.0.1", 0, Request.application(self._serve), threaded=True)
-        self.url = f"http://127.0.0.1:{self._server.port}"
+        self.port = self._server.port
+        self.url = f"http://127.0.0.1:{self.port}"
 
     def _serve(self, request):
         request.get_data()

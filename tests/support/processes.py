@@ -1,4 +1,4 @@
-"""A server process on a loopback port, which can be stopped, killed and started again."""
+"""A server process on a loopback port, which can be stopped, frozen, killed and started again."""
 
 import random
 import shutil
@@ -90,15 +90,34 @@ class Process:
             self.process.send_signal(self.stop_signal)
         return self.process.wait(120)
 
+    def freeze(self):
+        """SIGSTOP for it and all its descendants, as when its machine is paused. Returns them."""
+        family = [psutil.Process(self.process.pid)]
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.suspend()  # first, so that it starts no child behind our back
+                family += member.children()
+        return family
+
+    def thaw(self):
+        parent = psutil.Process(self.process.pid)
+        for member in [*parent.children(recursive=True), parent]:
+            with suppress(psutil.NoSuchProcess):
+                member.resume()
+
+    @contextmanager
+    def frozen(self):
+        self.freeze()
+        try:
+            yield self
+        finally:
+            self.thaw()
+
     def kill(self):
         """SIGKILL for it and all its descendants, as when its machine fails."""
         if not self.is_running:
             return
-        family = [psutil.Process(self.process.pid)]
-        for member in family:
-            with suppress(psutil.NoSuchProcess):
-                member.suspend()  # so that it starts no child behind our back
-                family += member.children()
+        family = self.freeze()
         for member in reversed(family):
             with suppress(psutil.NoSuchProcess):
                 member.kill()

@@ -1,4 +1,4 @@
-"""Real PostgreSQL, Redis and MinIO, and moto for what only AWS has. Each keeps its data across a restart."""
+"""Real PostgreSQL, pgbouncer, Redis and MinIO, and moto for what only AWS has. Each can be started again."""
 
 import itertools
 import os
@@ -113,6 +113,43 @@ class Postgres(Process):
         super().close()
 
 
+class PgBouncer(Process):
+    """Before `postgres`, in transaction mode: each transaction may get another of its few connections."""
+
+    def __init__(self, postgres):
+        super().__init__()
+        self._behind = postgres.port
+        self.url = self.route(postgres.url)
+
+    def route(self, url):
+        """A database's URL, by way of this pooler."""
+        return url.replace(f"127.0.0.1:{self._behind}", f"127.0.0.1:{self.port}")
+
+    def spawn(self):
+        settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "any",
+            "pool_mode": "transaction",
+            "server_round_robin": 1,  # so that whatever relies on a session fails soon
+            "max_client_conn": 500,
+        }
+        lines = ["[databases]", f"* = host=127.0.0.1 port={self._behind} user=polystate", "[pgbouncer]"]
+        lines += [f"{name} = {value}" for name, value in settings.items()]
+        (self.folder / "pgbouncer.ini").write_text("\n".join(lines))
+        leave_root = ["--user=nobody"] if os.geteuid() == 0 else []
+        return self.popen([_system_program("pgbouncer"), *leave_root, "pgbouncer.ini"])
+
+    is_ready = Postgres.is_ready
+
+
+def _system_program(name):
+    if path := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
+        return path
+    raise FileNotFoundError(f"{name} is missing: install it, or as root on Debian run ./dev test")
+
+
 class Redis(Process):
     """Saves nothing, so a restart empties it."""
 
@@ -122,8 +159,11 @@ class Redis(Process):
         self._numbers = itertools.count(1)
 
     def spawn(self):
-        options = ["--bind", "127.0.0.1", "--port", self.port, "--save", "", "--databases", 1000]
+        options = ["--bind", "127.0.0.1", *self._listening(), "--save", "", "--databases", 1000]
         return self.popen([tools.tool("servers", "redis-server"), *options])
+
+    def _listening(self):
+        return ["--port", self.port]
 
     def is_ready(self):
         try:
@@ -138,6 +178,28 @@ class Redis(Process):
     def new_database(self):
         """The URL of a database that no other worker listens on."""
         return f"redis://127.0.0.1:{self.port}/{next(self._numbers)}"
+
+
+class TlsRedis(Redis):
+    """Speaks only TLS, with a certificate that it signed itself. `url` trusts it, and `bare_url` does not."""
+
+    def __init__(self):
+        super().__init__()
+        self.certificate, self._key = self.folder / "redis.crt", self.folder / "redis.key"
+        self.bare_url = f"rediss://127.0.0.1:{self.port}/0"
+        self.url = f"{self.bare_url}?ssl_ca_certs={self.certificate}"
+        command = [tools.tool("servers", "openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes"]
+        command += ["-subj", "/CN=redis", "-addext", "subjectAltName=IP:127.0.0.1"]
+        subprocess.run(
+            [*command, "-keyout", self._key, "-out", self.certificate], check=True, capture_output=True
+        )
+
+    def _listening(self):
+        files = ["--tls-cert-file", self.certificate, "--tls-key-file", self._key]
+        return ["--port", 0, "--tls-port", self.port, "--tls-auth-clients", "no", *files]
+
+    def new_database(self):
+        return self.url.replace("/0?", f"/{next(self._numbers)}?", 1)
 
 
 class _AwsServer(Process):
