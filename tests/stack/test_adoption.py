@@ -122,10 +122,10 @@ def test_team_adopts_one_repo_at_a_time_and_leaves_again(request, start_coordina
 
 @pytest.fixture
 def adopt(make_coordinator, moto):
-    def adopted(data, encryption=None, **settings):
+    def adopted(data, attributes=None, **settings):
         coordinator = make_coordinator(**moto.env, **settings)
         bucket, table = moto.new_bucket(), moto.new_lock_table()
-        moto.client().put_object(Bucket=bucket, Key=KEY, Body=data, **encryption or {})
+        moto.client().put_object(Bucket=bucket, Key=KEY, Body=data, **attributes or {})
         prod = Prod(coordinator, asked=NewState("prod", f"s3://{bucket}/{KEY}", "both", table))
         prod.bucket, prod.table = bucket, table
         return prod
@@ -189,8 +189,14 @@ def test_everything_stored_is_encrypted_and_an_adopted_file_keeps_its_key(adopt,
 
 def test_iam_policy_allows_every_call_and_no_other_action(adopt, moto):
     bucket, used = moto.new_bucket(), set()
-    prod = adopt(tfstate({}), POLYSTATE_STORAGE_URL=f"s3://{bucket}/PREFIX", POLYSTATE_RETENTION_SECONDS=0)
-    actions = {"HeadObject": "GetObject", "ListObjectsV2": "ListBucket"}
+    prod = adopt(
+        tfstate({}),
+        {"Tagging": "team=net", "ACL": "authenticated-read"},
+        POLYSTATE_STORAGE_URL=f"s3://{bucket}/PREFIX",
+        POLYSTATE_RETENTION_SECONDS=0,
+    )
+    actions = {"HeadObject": "GetObject", "HeadBucket": "ListBucket", "ListObjectsV2": "ListBucket"}
+    implied = {"Tagging": "PutObjectTagging", "GrantRead": "PutObjectAcl"}
 
     def note(params, model, **_):
         service = model.service_model.service_name
@@ -199,17 +205,14 @@ def test_iam_policy_allows_every_call_and_no_other_action(adopt, moto):
             if "TableName" in params
             else "/".join(filter(None, map(params.get, ("Bucket", "Key"))))
         )
-        used.add(
-            (
-                f"{service}:{actions.get(model.name, model.name)}",
-                f"arn:aws:{service}:{'::' * (service == 's3')}{place}",
-            )
-        )
+        for action in (actions.get(model.name, model.name), *map(implied.get, implied.keys() & params)):
+            used.add((f"{service}:{action}", f"arn:aws:{service}:{'::' * (service == 's3')}{place}"))
 
-    for service in ("s3", "dynamodb"):
-        prod.stack.backends.for_url("s3://").aws.client(service).meta.events.register(
-            "provide-client-params", note
-        )
+    aws = prod.stack.backends.for_url("s3://").aws
+    for client in (aws.client("s3"), aws.client("dynamodb", "us-east-1")):
+        client.meta.events.register("provide-client-params", note)
+    with prod.stack.database.read() as db:
+        prod.stack.native_lock(db.get_one(State, prod.id)).check()
     prod.stack.check_storage()
     prod.project("a").apply({"module.a": 1})
     retention.expire(prod.stack, prod.id)

@@ -18,6 +18,8 @@ from polystate_core.listings import NewState
 # How an adopted file is locked and encrypted. Only its backend reads these; the state's record stores them.
 BackendOptions = Mapping[str, Any]
 
+USE_ANOTHER_SERVER = "Use S3, or a server that honours If-Match and If-None-Match."  # a remedy
+
 
 class Missing(Unavailable):
     """There is no such blob."""
@@ -28,7 +30,10 @@ class Changed(Unavailable):
 
 
 class Storage(Protocol):
-    """Blobs by key. Every put is atomic and durable on return, and returns the blob's new tag."""
+    """Blobs by key. Every put is atomic and durable on return, and returns the blob's new tag.
+
+    Any call raises `Unavailable` if the storage is missing, full, or silent for `storage_seconds`.
+    """
 
     def get(self, key: str) -> tuple[bytes, str]:
         """The blob and its tag. Raises `Missing`."""
@@ -40,6 +45,9 @@ class Storage(Protocol):
 
     def put_if(self, key: str, data: Content, tag: str | None) -> str:
         """Put only if the blob still has `tag`, or with None, if there is none. Raises `Changed`."""
+
+    def bare_put_if(self, key: str, data: Content, tag: str | None) -> str:
+        """`put_if` without any look beforehand, so that the start check tries the server itself."""
 
     def delete(self, key: str) -> None: ...
 
@@ -81,6 +89,13 @@ class NativeLock(Protocol):
         """Put the locked file, as `Storage.put_if` does. Call it only while the lock is held.
 
         The put is here because a backend may need the lock sent with it, or the lock's records updated after.
+        """
+
+    def check(self, *, adopting: bool = False) -> None:
+        """Try that the file may be written, that the lock may be read, taken and released, and that they agree.
+
+        It changes neither the file nor a holder's lock, so it can run beside writers. What a writer may be in
+        the middle of passes, unless `adopting`. Raises a `PolystateError` with a remedy.
         """
 
 

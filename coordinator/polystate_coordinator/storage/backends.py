@@ -4,7 +4,7 @@ import secrets
 from contextlib import suppress
 
 from polystate_coordinator.settings import Settings
-from polystate_coordinator.storage import Backend, Changed, Storage, s3
+from polystate_coordinator.storage import USE_ANOTHER_SERVER, Backend, Changed, Storage, s3
 from polystate_coordinator.storage.folder import FolderStorage
 from polystate_core.errors import Invalid
 from polystate_core.listings import NewState
@@ -30,8 +30,9 @@ class Backends:
 
     def own_storage(self) -> Storage:
         """The coordinator's storage: for all history, and for the shared files that were not adopted."""
-        url = self._settings.storage_url
-        return self.for_url(url).storage(url) if url else FolderStorage(self._settings.folder)
+        if url := self._settings.storage_url:
+            return self.for_url(url).storage(url)
+        return FolderStorage(self._settings.folder, self._settings.storage_seconds)
 
 
 def check_flags(asked: NewState) -> None:
@@ -41,16 +42,34 @@ def check_flags(asked: NewState) -> None:
 
 
 def check_conditional_puts(storage: Storage) -> None:
-    """Some servers accept a condition and ignore it."""
+    """Some servers accept a condition and ignore it, and some refuse one that holds."""
     key = f"probes/{secrets.token_hex(8)}"
-    first = storage.put_if(key, b"first", None)
+    first = _put_that_holds(storage, key, b"first", None)
     try:
-        storage.put_if(key, b"second", first)
-        with suppress(Changed):
-            storage.put_if(key, b"third", None)
-            raise Invalid(
-                "The storage ignores conditional puts, so two writers could overwrite each other.",
-                "Use S3, or a server that honours If-Match and If-None-Match.",
-            )
-    finally:
+        _put_that_holds(storage, key, b"second", first)
+        for stale in (None, first):
+            with suppress(Changed):
+                storage.bare_put_if(key, b"third", stale)
+                raise Invalid(
+                    f"The storage ignores conditional puts with {_header(stale)}, "
+                    "so two writers could overwrite each other.",
+                    USE_ANOTHER_SERVER,
+                )
+    except Invalid:  # after any other failure the delete would fail too, or wait as long again
         storage.delete(key)
+        raise
+    storage.delete(key)
+
+
+def _put_that_holds(storage: Storage, key: str, data: bytes, tag: str | None) -> str:
+    try:
+        return storage.bare_put_if(key, data, tag)
+    except Changed:
+        raise Invalid(
+            f"The storage refuses a conditional put whose {_header(tag)} is right, so no state could be written.",
+            USE_ANOTHER_SERVER,
+        ) from None
+
+
+def _header(tag: str | None) -> str:
+    return "If-None-Match" if tag is None else "If-Match"

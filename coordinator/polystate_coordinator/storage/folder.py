@@ -1,21 +1,28 @@
 """Blobs in the data folder. It has no URL, so no file in it is adopted and it needs no native lock."""
 
+import errno
 import fcntl
 import os
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from polystate_coordinator import waits
+from polystate_coordinator.settings import Settings
 from polystate_coordinator.storage import Changed, Missing
 from polystate_coordinator.storage.pieces import Content, pieces_of
 from polystate_core.errors import Unavailable
 
+_DEFAULT_SECONDS = Settings().storage_seconds
+
 
 class FolderStorage:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, seconds: float = _DEFAULT_SECONDS) -> None:
         self._root = root
+        self._seconds = seconds
 
     def get(self, key: str) -> tuple[bytes, str]:
         with _explained(key), (self._root / key).open("rb") as file:
@@ -34,10 +41,13 @@ class FolderStorage:
         with _explained(key):
             path = self._prepared(key)
             with _opened(path.parent) as folder:
-                fcntl.flock(folder, fcntl.LOCK_EX)
+                self._lock(folder, key)
                 if self.tag(key) != tag:
                     raise Changed(f"{key} was changed by another writer.")
                 return self._replace(path, data)
+
+    def bare_put_if(self, key: str, data: Content, tag: str | None) -> str:
+        return self.put_if(key, data, tag)
 
     def delete(self, key: str) -> None:
         with _explained(key):
@@ -49,6 +59,20 @@ class FolderStorage:
                 if path.is_file():
                     written = datetime.fromtimestamp(path.stat().st_mtime, UTC)
                     yield path.relative_to(self._root).as_posix(), written
+
+    def _lock(self, folder: int, key: str) -> None:
+        """By polling, since flock has no timeout, and a stopped process keeps its lock."""
+        deadline, pause = time.monotonic() + self._seconds, 0.001
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                return fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(pause)
+            pause = min(2 * pause, 0.05)
+        raise waits.ran_out(
+            "storage",
+            f"Another process has kept the folder of {key} locked for {self._seconds:g} s.",
+            "Resume or end the coordinator or worker that is stopped, and try again.",
+        )
 
     def _prepared(self, key: str) -> Path:
         path = self._root / key
@@ -97,4 +121,12 @@ def _explained(key: str) -> Iterator[None]:
     except FileNotFoundError:
         raise Missing(f"{key} is missing from the data folder.") from None
     except OSError as problem:
-        raise Unavailable(f"The data folder failed on {key}: {problem.strerror}.") from None
+        if problem.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise Unavailable(
+                f"The storage is full: there is no room for {key} in the data folder ({problem.strerror}).",
+                "Free space on the disk of POLYSTATE_DATA_DIR, or raise its quota.",
+            ) from None
+        raise Unavailable(
+            f"The data folder failed on {key}: {problem.strerror}.",
+            "Check that POLYSTATE_DATA_DIR is mounted, and that the coordinator's user can read and write it.",
+        ) from None

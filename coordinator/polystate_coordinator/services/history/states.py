@@ -81,7 +81,7 @@ def _inspect_adopted(stack: Stack, state: State, url: str, asked: NewState) -> N
     if size > stack.settings.max_upload_mb * 2**20:
         raise TooLarge(f"{url} is larger than POLYSTATE_MAX_UPLOAD_MB allows.")
     if lock := stack.native_lock(state):
-        lock.release()  # nothing is held yet: this only checks that the lock can be read
+        lock.check(adopting=True)
 
 
 def _find_or_put(stack: Stack, state: State, source: bytes | None) -> tuple[bytes, str, StateFile]:

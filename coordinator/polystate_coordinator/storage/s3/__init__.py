@@ -6,9 +6,13 @@ from typing import ClassVar
 
 from polystate_coordinator.settings import Settings
 from polystate_coordinator.storage import BackendOptions, Blob, Missing, NativeLock
+from polystate_coordinator.storage.s3.adopted import AdoptedBucket
 from polystate_coordinator.storage.s3.aws import Aws
 from polystate_coordinator.storage.s3.blobs import S3Storage
-from polystate_coordinator.storage.s3.native_lock import LockTable, S3Lock
+from polystate_coordinator.storage.s3.lock_file import LockFile
+from polystate_coordinator.storage.s3.lock_table import LockTable
+from polystate_coordinator.storage.s3.native_lock import S3Lock
+from polystate_coordinator.storage.s3.regions import Regions
 from polystate_core.errors import Invalid
 from polystate_core.listings import NewState
 
@@ -18,20 +22,21 @@ class S3Backend:
     url_example: ClassVar[str] = "s3://BUCKET/PATH"
 
     def __init__(self, settings: Settings) -> None:
-        self.aws = Aws()
+        self.aws = Aws(settings.storage_seconds)
+        self._regions = Regions(self.aws)
         self._encryption = _encryption(settings)
 
     def storage(self, url: str) -> S3Storage:
         bucket, prefix = self._split(url)
-        return S3Storage(self.aws.client("s3"), bucket, prefix, self._encryption)
+        return S3Storage(self.aws, bucket, prefix, self._encryption)
 
     def inspect(self, url: str, asked: NewState) -> tuple[int, BackendOptions]:
         bucket, key = self._split(url)
         with suppress(Missing):
-            size, encryption = (
-                S3Storage(self.aws.client("s3"), bucket, "", {}).describe(key) if key else (0, {})
-            )
-            if size:
+            head = S3Storage(self.aws, bucket, "", {}).head(key) if key else {}
+            if size := head.get("ContentLength"):
+                names = ("ServerSideEncryption", "SSEKMSKeyId")
+                encryption = {name: head[name] for name in names if name in head}
                 return size, {
                     "encryption": encryption or dict(self._encryption),
                     "lock_file": asked.lock != "dynamodb",
@@ -41,12 +46,14 @@ class S3Backend:
 
     def file(self, url: str, options: BackendOptions) -> Blob:
         bucket, key = self._split(url)
-        return Blob(S3Storage(self.aws.client("s3"), bucket, "", options["encryption"]), key)
+        return Blob(AdoptedBucket(self.aws, bucket, "", options["encryption"]), key)
 
     def native_lock(self, url: str, options: BackendOptions, holder: str) -> NativeLock:
-        file, path, table_name = self.file(url, options), url.removeprefix("s3://"), options["lock_table"]
-        table = LockTable(self.aws.client("dynamodb"), table_name, path) if table_name else None
-        return S3Lock(file, path, holder, options["lock_file"], table)
+        name, key = self._split(url)
+        bucket, path = AdoptedBucket(self.aws, name, "", options["encryption"]), f"{name}/{key}"
+        file = LockFile(bucket, f"{key}.tflock", path) if options["lock_file"] else None
+        table = LockTable(self._regions, options["lock_table"], path) if options["lock_table"] else None
+        return S3Lock(bucket, key, path, holder, file, table)
 
     def _split(self, url: str) -> tuple[str, str]:
         match = re.fullmatch(r"s3://([a-z0-9][a-z0-9._-]{1,62})(?:/(.*))?", url)

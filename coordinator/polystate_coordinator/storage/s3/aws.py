@@ -1,58 +1,70 @@
-"""AWS clients, and their errors in our words."""
+"""AWS clients whose waits are bounded."""
 
+import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
 from typing import Any
 
-from botocore.exceptions import BotoCoreError, ClientError
+from polystate_coordinator.storage.s3.errors import explained, timed_out
 
-from polystate_coordinator.storage import Changed, Missing
-from polystate_core.errors import Unavailable
-
-_CHANGED = ("PreconditionFailed", "ConditionalRequestConflict", "ConditionalCheckFailedException")
+_CONNECT_SECONDS = 5  # short, because it is spent on each of a host's addresses
 
 
 class Aws:
     """AWS clients, made on first use from the standard AWS_* settings."""
 
-    def __init__(self) -> None:
-        self._clients: dict[str, Any] = {}
-        self._lock = threading.Lock()
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._clients: dict[tuple[str, str | None], Any] = {}
+        self._making: dict[tuple[str, str | None], threading.Lock] = {}
+        self.quotes_tags = True  # until the S3 server shows that it takes If-Match only without quotes
 
-    def client(self, service: str) -> Any:
-        with self._lock, explained(service):
-            if service not in self._clients:
-                import boto3  # slow to import, and a coordinator on a folder does not need it
-                from botocore.config import Config
+    def client(self, service: str, region: str | None = None) -> Any:
+        """In the coordinator's region by default. An S3 client follows a bucket to its region, and remembers."""
+        key = service, region
+        if key not in self._clients:
+            making = self._making.setdefault(key, threading.Lock())
+            if not making.acquire(timeout=self._seconds):
+                raise timed_out("The source of AWS credentials")
+            try:
+                if key not in self._clients:
+                    with explained(service):
+                        self._clients[key] = self._make(service, region)
+            finally:
+                making.release()
+        return self._clients[key]
 
-                config = Config(
-                    connect_timeout=5,
-                    read_timeout=60,
-                    retries={"mode": "standard", "total_max_attempts": 3},
-                    max_pool_connections=64,
-                    # A checksum already covers the body. Hashing it again would slow every put.
-                    s3={"payload_signing_enabled": False},
-                )
-                self._clients[service] = boto3.Session().client(service, config=config)  # type: ignore[call-overload]
-            return self._clients[service]
+    def _make(self, service: str, region: str | None) -> Any:
+        import boto3  # slow to import, and a coordinator on a folder does not need it
+        import botocore.session
+        from botocore.config import Config
+
+        # All this is set on the session, so that it also holds for the clients that fetch credentials.
+        core = botocore.session.get_session()
+        core.set_default_client_config(
+            Config(
+                connect_timeout=min(_CONNECT_SECONDS, self._seconds),
+                read_timeout=self._seconds,
+                retries={"mode": "standard", "total_max_attempts": 3},
+                max_pool_connections=64,
+                # A checksum already covers the body. Hashing it again would slow every put.
+                s3={"payload_signing_enabled": False},
+            )
+        )
+        events = core.get_component("event_emitter")
+        events.register("before-call", _note_start)
+        for name in (service, "sts"):
+            events.register_first(f"needs-retry.{name}", self._veto_late_retry)
+        # Terraform reads AWS_REGION, and boto3 does not.
+        own = os.environ.get("AWS_DEFAULT_REGION") or os.environ.get("AWS_REGION") or None
+        session: Any = boto3.Session(botocore_session=core, region_name=own)
+        return session.client(service, region_name=region)
+
+    def _veto_late_retry(self, request_dict: dict[str, Any], **_: Any) -> bool | None:
+        """Each attempt may take the whole bound, so only a failure that came early is tried again."""
+        spent = time.monotonic() - request_dict["context"]["polystate_started"]
+        return False if spent > self._seconds / 2 else None
 
 
-@contextmanager
-def explained(what: str) -> Iterator[None]:
-    try:
-        yield
-    except ClientError as problem:
-        code = problem.response.get("Error", {}).get("Code", "")
-        if code in ("NoSuchKey", "404"):
-            raise Missing(f"{what} does not exist.") from None
-        if code in _CHANGED:
-            raise Changed(f"{what} was changed by another writer.") from None
-        raise Unavailable(
-            f"AWS refused {problem.operation_name} on {what}: {code}.",
-            "Check that it exists, and the coordinator's AWS_* settings and IAM policy.",
-        ) from None
-    except BotoCoreError as problem:
-        raise Unavailable(
-            f"{what} cannot be reached: {problem}", "Check the coordinator's AWS_* settings."
-        ) from None
+def _note_start(context: dict[str, Any], **_: Any) -> None:
+    context["polystate_started"] = time.monotonic()

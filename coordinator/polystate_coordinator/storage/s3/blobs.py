@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 from polystate_coordinator.storage import Changed, Missing
 from polystate_coordinator.storage.pieces import Content, Stream, pieces_of
-from polystate_coordinator.storage.s3.aws import explained
+from polystate_coordinator.storage.s3.aws import Aws
+from polystate_coordinator.storage.s3.errors import Mismatch, Rejected, explained
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 
 class S3Storage:
-    def __init__(self, client: "S3Client", bucket: str, prefix: str, encryption: Mapping[str, str]) -> None:
-        self._client = client
+    def __init__(self, aws: Aws, bucket: str, prefix: str, encryption: Mapping[str, str]) -> None:
+        self._aws = aws
+        self._client: S3Client = aws.client("s3")
         self._bucket = bucket
         self._prefix = f"{prefix.strip('/')}/" if prefix.strip("/") else ""
         self._encryption: Mapping[str, Any] = encryption
@@ -32,33 +34,61 @@ class S3Storage:
             return reply["Body"].read(), reply["ETag"]
 
     def tag(self, key: str) -> str | None:
-        with suppress(Missing), explained(self._name(key)):
-            return self._client.head_object(**self._at(key))["ETag"]
+        with suppress(Missing):
+            return str(self.head(key)["ETag"])
         return None
 
-    def describe(self, key: str) -> tuple[int, dict[str, str]]:
-        """An object's size, and the arguments that encrypt its next version in the same way."""
-        with explained(self._name(key)):
-            head: Mapping[str, Any] = self._client.head_object(**self._at(key))
-        names = ("ServerSideEncryption", "SSEKMSKeyId")
-        return head["ContentLength"], {name: head[name] for name in names if name in head}
+    def head(self, key: str) -> Mapping[str, Any]:
+        """Raises `Missing`."""
+        try:
+            with explained(self._name(key)):
+                return self._client.head_object(**self._at(key))
+        except (Missing, Rejected) as problem:
+            # The answer to a HEAD has no body. A GET says if the bucket is missing, or the object needs a key.
+            if isinstance(problem, Missing) or problem.http_status == 400:
+                with suppress(Rejected), explained(self._name(key)):
+                    self._client.get_object(**self._at(key), Range="bytes=0-0")["Body"].close()
+            raise
 
     def put(self, key: str, data: Content) -> str:
         return self._put(key, data, {})
 
     def put_if(self, key: str, data: Content, tag: str | None) -> str:
-        # MinIO honours If-Match only while the object exists, and would bring a deleted one back.
-        if tag is not None and self.tag(key) != tag:
-            raise Changed(f"{self._name(key)} was changed by another writer.")
+        if tag is not None:
+            self._require_tag(key, tag)
+        return self.bare_put_if(key, data, tag)
+
+    def bare_put_if(self, key: str, data: Content, tag: str | None) -> str:
+        if tag is None:
+            return self._put(key, data, {"IfNoneMatch": "*"})
+        return self._replace(key, data, tag, {})
+
+    def _require_tag(self, key: str, tag: str) -> Mapping[str, Any]:
+        """MinIO honours If-Match only while the object exists, and would bring a deleted one back."""
+        with suppress(Missing):
+            head = self.head(key)
+            if head["ETag"] == tag:
+                return head
+        raise Changed(f"{self._name(key)} was changed by another writer.")
+
+    def _replace(self, key: str, data: Content, tag: str, arguments: Mapping[str, Any]) -> str:
         try:
-            return self._put(key, data, {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag})
+            if self._aws.quotes_tags:
+                try:
+                    return self._put(key, data, {**arguments, "IfMatch": tag})
+                except Mismatch:
+                    self._require_tag(key, tag)
+            # The server refused the very tag that it gives. Older Ceph compares the header, quotes and all.
+            new_tag = self._put(key, data, {**arguments, "IfMatch": tag.strip('"')})
         except Missing:
             raise Changed(f"{self._name(key)} was deleted by another writer.") from None
+        self._aws.quotes_tags = False
+        return new_tag
 
-    def _put(self, key: str, data: Content, condition: Mapping[str, Any]) -> str:
+    def _put(self, key: str, data: Content, arguments: Mapping[str, Any]) -> str:
         body: Any = Stream(pieces_of(data))
         with explained(self._name(key)):
-            reply = self._client.put_object(Body=body, **self._at(key), **self._encryption, **condition)
+            reply = self._client.put_object(Body=body, **self._at(key), **self._encryption, **arguments)
         return reply["ETag"]
 
     def delete(self, key: str) -> None:

@@ -1,108 +1,83 @@
 """The lock of Terraform's `s3` backend: a `.tflock` file beside the state, an item in DynamoDB, or both."""
 
-import hashlib
-from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING
 
-from polystate_coordinator.storage import Blob, Changed, Missing, lock_info
-from polystate_coordinator.storage.lock_info import LockInfo
-from polystate_coordinator.storage.pieces import Content, pieces_of
-from polystate_coordinator.storage.s3.aws import explained
-
-if TYPE_CHECKING:
-    from mypy_boto3_dynamodb import DynamoDBClient
-
-
-@dataclass(frozen=True)
-class LockTable:
-    """The two items that Terraform keeps for a state in its `dynamodb_table`: the lock, and a digest."""
-
-    client: "DynamoDBClient"
-    name: str
-    path: str  # BUCKET/KEY
-
-    def acquire(self, holder: str, info: bytes) -> None:
-        try:
-            with self._explained():
-                self.client.put_item(
-                    TableName=self.name,
-                    Item={"LockID": {"S": self.path}, "Info": {"S": info.decode()}},
-                    ConditionExpression="attribute_not_exists(LockID)",
-                )
-        except Changed:
-            lock_info.require_holder(lock_info.decode(self._info() or "{}"), holder)
-
-    def release(self, holder: str) -> None:
-        info = self._info()
-        if info and lock_info.decode(info).id == holder:
-            with suppress(Changed), self._explained():
-                self.client.delete_item(
-                    TableName=self.name,
-                    Key={"LockID": {"S": self.path}},
-                    ConditionExpression="Info = :mine",
-                    ExpressionAttributeValues={":mine": {"S": info}},
-                )
-
-    def record_digest(self, data: Content) -> None:
-        """Terraform refuses to read a state whose digest is out of date."""
-        digest = hashlib.md5(usedforsecurity=False)
-        for piece in pieces_of(data):
-            digest.update(piece)
-        with self._explained():
-            self.client.put_item(
-                TableName=self.name,
-                Item={"LockID": {"S": f"{self.path}-md5"}, "Digest": {"S": digest.hexdigest()}},
-            )
-
-    def _info(self) -> str | None:
-        with self._explained():
-            reply = self.client.get_item(
-                TableName=self.name, Key={"LockID": {"S": self.path}}, ConsistentRead=True
-            )
-        return reply.get("Item", {}).get("Info", {}).get("S")
-
-    def _explained(self) -> AbstractContextManager[None]:
-        return explained(f"DynamoDB table {self.name}")
+from polystate_coordinator.storage import Missing, lock_info
+from polystate_coordinator.storage.pieces import Content
+from polystate_coordinator.storage.s3.adopted import AdoptedBucket
+from polystate_coordinator.storage.s3.lock_file import LockFile
+from polystate_coordinator.storage.s3.lock_table import LockTable, digest_of
+from polystate_core.errors import BrokenState, Invalid, Locked
 
 
 @dataclass(frozen=True)
 class S3Lock:
-    file: Blob
+    bucket: AdoptedBucket
+    key: str
     path: str  # BUCKET/KEY
     holder: str
-    use_lockfile: bool
+    file: LockFile | None
     table: LockTable | None
+
+    @property
+    def _parts(self) -> list[LockFile | LockTable]:
+        """The lock file comes first, as in Terraform, so that two rivals cannot take one half each."""
+        return [part for part in (self.file, self.table) if part]
 
     def acquire(self, now: datetime) -> None:
         info = lock_info.encode(self.holder, self.path, now)
-        # The lock file comes first, as in Terraform, so that two rivals cannot take one half each.
-        if self.use_lockfile:
-            try:
-                self._lockfile.put_if(info, None)
-            except Changed:
-                lock_info.require_holder(self._lockfile_info(), self.holder)
-        if self.table:
-            self.table.acquire(self.holder, info)
+        for part in self._parts:
+            part.acquire(self.holder, info)
 
     def release(self) -> None:
-        if self.table:
-            self.table.release(self.holder)
-        if self.use_lockfile and self._lockfile_info().id == self.holder:
-            self.file.storage.delete(self._lockfile.key)
+        for part in reversed(self._parts):
+            part.release(self.holder)
 
     def put_if(self, data: Content, tag: str | None) -> str:
-        new_tag = self.file.put_if(data, tag)
+        new_tag = self.bucket.put_if(self.key, data, tag)
         if self.table:
             self.table.record_digest(data)
         return new_tag
 
-    @property
-    def _lockfile(self) -> Blob:
-        return Blob(self.file.storage, f"{self.file.key}.tflock")
+    def check(self, *, adopting: bool = False) -> None:
+        try:
+            data, tag = self.bucket.get(self.key)
+            self.bucket.try_rewrite(self.key, data)
+        except Missing:
+            raise BrokenState(
+                f"s3://{self.path} is missing.",
+                "Put the file back, or write it again from the history with `polystate admin state rebuild`.",
+            ) from None
+        if self.table:
+            self.table.check()
+            self._check_digest(self.table, digest_of(data), tag, adopting=adopting)
+        if self.file:
+            self.file.check()
 
-    def _lockfile_info(self) -> LockInfo:
-        with suppress(Missing):
-            return lock_info.decode(self._lockfile.get()[0])
-        return LockInfo()
+    def _check_digest(self, table: LockTable, actual: str, tag: str, *, adopting: bool) -> None:
+        recorded = table.digest()
+        if adopting and recorded is None and not table.is_beside_bucket:
+            raise Invalid(
+                f"{table.title} is not in the region of s3://{self.path}, and Terraform has left no digest in it. "
+                "So it is not the table that Terraform locks.",
+                "Give the `dynamodb_table` of your `s3` backend block.",
+            )
+        if recorded in (None, actual):
+            return
+        # A writer puts the file and then the digest, under the lock. So the two are at odds for good only if
+        # they still are once the lock has been seen free, and the file has stayed the same throughout.
+        writing = any(part.read() is not None for part in self._parts)
+        if table.digest() in (None, actual):
+            return
+        if not writing and self.bucket.tag(self.key) == tag:
+            raise BrokenState(
+                f"The digest in {table.title} does not fit s3://{self.path}, so plain Terraform refuses to read it.",
+                "If the file is out of date, put the right version back. If it is right, set Digest to "
+                f"{actual} in the item {table.digest_id}.",
+            )
+        if adopting:
+            raise Locked(
+                f"Terraform is writing s3://{self.path}, so its digest cannot be checked.",
+                "Try again when it has finished. If it was killed, run `terraform force-unlock` in its repo.",
+            )
