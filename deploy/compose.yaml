@@ -59,12 +59,15 @@ services:
     command: [redis-server, --save, ""]
 
   minio:
-    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+    build: { context: .., dockerfile: deploy/minio.Dockerfile }
+    platform: linux/amd64 # conda-forge has this release for no other
     restart: unless-stopped
     entrypoint: [sh, -c, "mkdir -p /data/polystate && exec minio server /data"] # the folder is the bucket
     environment:
       MINIO_ROOT_USER: polystate
       MINIO_ROOT_PASSWORD: ${MINIO_PASSWORD:?}
+      MINIO_BROWSER: "off"
+      MINIO_UPDATE: "off"
     volumes: [minio:/data]
 
 volumes:
