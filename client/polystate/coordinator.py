@@ -137,12 +137,7 @@ class Coordinator:
                     refusal.message, f"{refusal.remedy}\nThis CI job may only plan: {self._barred}."
                 ) from None
             raise
-        if reply is bytes:
-            return content
-        try:
-            return msgspec.json.decode(content, type=reply)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise self._transport.foreign(str(error)) from None
+        return content if reply is bytes else self._transport.decoded(content, reply)
 
     def _send(self, exchange: Exchange, body: object) -> bytes:
         """A coordinator refuses a field that it does not know, and changes nothing. It is asked again without."""

@@ -7,6 +7,7 @@ import random
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -16,6 +17,8 @@ from urllib3.exceptions import ConnectTimeoutError, ProxyError
 from polystate_core import protocol
 from polystate_core.errors import BY_CODE, Invalid, PolystateError, TooLarge, Unavailable
 from polystate_core.wire import ErrorReply
+
+T = TypeVar("T")
 
 _CONNECT_SECONDS = 4.0
 _BRIEF_SECONDS = 2.0
@@ -46,12 +49,14 @@ class _Bearer(requests.auth.AuthBase):
 
 
 class Transport:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, answer_seconds: float | None = None, reached: bool = False) -> None:
+        """`reached` says that a coordinator is known to be there, so that a failure is worth waiting out."""
         self.url = _checked_url(url)
         self._retry_seconds = retry_seconds()
-        self._timeout_seconds = _seconds("POLYSTATE_TIMEOUT_SECONDS", 120) or None
+        self._timeout_seconds = answer_seconds or _seconds("POLYSTATE_TIMEOUT_SECONDS", 120) or None
+        self._connect_seconds = min(_CONNECT_SECONDS, answer_seconds or math.inf)
         self._session = requests.Session()
-        self._reached = False
+        self._reached = reached
         self._is_local = _is_loopback(urlsplit(self.url).hostname or "")
         self.protocol = protocol.CURRENT  # of the coordinator that answered last
 
@@ -70,6 +75,7 @@ class Transport:
             try:
                 return self._attempt(exchange)
             except _Passing as passing:
+                self._session.close()  # a balancer may give a new connection to a healthier coordinator
                 deadline = min(deadline, time.monotonic() + patience)
                 if time.monotonic() + pause > deadline:
                     raise passing.error from None
@@ -87,7 +93,7 @@ class Transport:
                 data=exchange.content,
                 headers={"Content-Type": "application/json"} if exchange.content is not None else {},
                 auth=_Bearer(exchange.token),
-                timeout=(_CONNECT_SECONDS, self._timeout_seconds),
+                timeout=(self._connect_seconds, self._timeout_seconds),
                 allow_redirects=False,
                 proxies=dict.fromkeys(("http", "https", "all"), "") if self._is_local else None,
             )
@@ -146,6 +152,12 @@ class Transport:
                 f"A proxy at {self.url} refused the upload as too large.", "Raise the proxy's limit."
             )
         return self.foreign(f"HTTP {status}")
+
+    def decoded(self, content: bytes, reply: type[T]) -> T:
+        try:
+            return msgspec.json.decode(content, type=reply)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise self.foreign(str(error)) from None
 
     def foreign(self, sign: str) -> PolystateError:
         return PolystateError(

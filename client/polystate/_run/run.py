@@ -15,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from polystate._http import transport
+from polystate._run.heartbeat import Heartbeat
 from polystate.coordinator import Coordinator, project_path
 from polystate.manifest import Manifest
 from polystate_core.errors import Locked, PolystateError, Refused, StalePlan, Unavailable
@@ -52,18 +53,20 @@ class Run:
             with suppress(PolystateError):
                 self._call("finish", Outcome("cancelled"))
             raise
+        heartbeat = Heartbeat(self._coordinator.url, self.id, self._credential, state.lease_seconds)
         try:
-            self.permit = self._wait(state)
+            self.permit = self._wait(state, heartbeat)
         except BaseException as problem:
+            heartbeat.close()
             self.__exit__(type(problem), problem, None)
             raise
-        threading.Thread(target=self._keep_alive, args=[state.lease_seconds / 4], daemon=True).start()
+        threading.Thread(target=heartbeat.keep_alive, args=[self._over, self._stop], daemon=True).start()
         return self
 
     def _open(self) -> RunState:
         return self._coordinator.call("POST", self._path, self._request, reply=RunState)
 
-    def _wait(self, state: RunState) -> Permit:
+    def _wait(self, state: RunState, heartbeat: Heartbeat) -> Permit:
         began, shown = time.monotonic(), ""
         while state.status == "waiting":
             waited, whom = time.monotonic() - began, "; ".join(state.waiting_for)
@@ -74,8 +77,8 @@ class Run:
             if whom != shown:
                 self._tell(f"Waiting for {whom}.")
                 shown = whom
-            time.sleep(min(0.1 + waited / 10, 1.0, state.lease_seconds / 4, self._timeout - waited))
-            state = self.heartbeat()
+            time.sleep(min(0.1 + waited / 10, 1.0, heartbeat.period, self._timeout - waited))
+            state = heartbeat.send(patient=True)
         # If the answer that carried the permit was lost, the same request fetches it again.
         permit = state.permit or (self._open().permit if state.status == "running" else None)
         if permit is None:
@@ -84,21 +87,9 @@ class Run:
             )
         return permit
 
-    def heartbeat(self, coordinator: Coordinator | None = None) -> RunState:
-        path = f"/v1/runs/{self.id}/heartbeat"
-        return (coordinator or self._coordinator).call("POST", path, reply=RunState, token=self._credential)
-
-    def _keep_alive(self, period: float) -> None:
-        own_line, warned = Coordinator(self._coordinator.url, ""), False
-        while not self._over.wait(period):
-            with suppress(PolystateError):
-                if self.heartbeat(own_line).superseded and not warned and not self._over.is_set():
-                    self._tell(
-                        "This run has lost its locks, so it is being stopped. What it writes is kept aside."
-                    )
-                    self.on_superseded()
-                    warned = True
-        own_line.close()
+    def _stop(self) -> None:
+        self._tell("This run has lost its locks, so it is being stopped. What it writes is kept aside.")
+        self.on_superseded()
 
     def _call(self, action: str, body: object) -> Changes:
         return self._coordinator.call(
