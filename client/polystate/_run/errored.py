@@ -6,6 +6,7 @@ and outside .polystate, because that folder may be deleted.
 On a local copy, Terraform saves straight to that file, so that a kill leaves it where it will be found.
 """
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -14,6 +15,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from polystate._run.session import Session
+from polystate._terraform import dumps, streams
 from polystate._workspace.workspace import Workspace
 from polystate.manifest import Manifest
 from polystate_core.errors import PolystateError, Unavailable, WrongMoment
@@ -97,10 +99,13 @@ def require_none(workspace: Workspace, lineage: str | None = None) -> None:
         return
     run, found = _marked_run(workspace), _lineage(file)
     if not found:
+        printed = (
+            f"If that apply printed the state, save it as errored.tfstate and run: polystate recover {run}\n"
+        )
         raise WrongMoment(
             "errored.tfstate cannot be read as a state. It may be the only record of objects that an apply created.",
-            f"{NOTHING_CHANGED}\nMove it out of this folder. Before you apply, bring in what the failed apply "
-            "created with `polystate import`.",
+            f"{NOTHING_CHANGED}\n{printed if run else ''}Move it out of this folder if there is no whole copy. "
+            "Before you apply, bring in what the failed apply created with `polystate import`.",
         )
     if run:
         raise WrongMoment(_DANGER, f"{NOTHING_CHANGED}\nRun: polystate recover {run}")
@@ -141,7 +146,9 @@ def watching(session: Session) -> Iterator[None]:
         with _saving_to(session, file) if workspace.backend.is_local else nullcontext():
             yield
     finally:
-        if file.exists():
+        if printed := dumps.printed_state(session.terraform.last):
+            _rescue(session, file, printed)
+        elif file.exists():
             _deliver(session, file)
         else:
             _unmark(workspace)
@@ -163,7 +170,11 @@ def _saving_to(session: Session, file: Path) -> Iterator[None]:
                     uploaded = data
 
     file.touch(mode=0o600)
-    file.write_bytes(uploaded)
+    try:
+        file.write_bytes(uploaded)
+    except OSError:
+        file.unlink()  # a part of it would pass for the remains of an apply
+        raise
     link.unlink(missing_ok=True)
     link.symlink_to(file.absolute())
     uploader = threading.Thread(target=keep_uploading, daemon=True)
@@ -176,7 +187,7 @@ def _saving_to(session: Session, file: Path) -> Iterator[None]:
         link.unlink(missing_ok=True)
         if file.read_bytes() == uploaded:
             file.unlink()
-        elif not _lineage(file):
+        elif not (_lineage(file) or dumps.printed_state(session.terraform.last)):
             put_away(session.workspace, run.id)
             run.outcome = replace(run.outcome, status="abandoned")
             raise PolystateError(
@@ -184,6 +195,44 @@ def _saving_to(session: Session, file: Path) -> Iterator[None]:
                 f"What it wrote is in .polystate/errored-{run.id}.tfstate. Before you apply again, bring in "
                 "what it created with `polystate import`.",
             )
+
+
+def _rescue(session: Session, file: Path, printed: bytes) -> None:
+    """Terraform could not write the file, as on a full disk, so the only whole copy is in our memory."""
+    run = session.run
+    try:
+        file.touch(mode=0o600)
+        file.write_bytes(printed)
+    except OSError as problem:
+        why = problem.strerror
+    else:
+        _deliver(session, file)
+        return
+    try:
+        run.upload(printed)
+    except WrongMoment:
+        _discard(session.workspace)
+        raise
+    except PolystateError as problem:
+        run.reachable = not isinstance(problem, Unavailable)
+        # Terraform's own copy may not have been shown, or may be wrapped in a line of -json.
+        streams.write(sys.stderr, b"\n" + printed + b"\n\n")
+        raise PolystateError(
+            f"The state of run {run.id} could not be saved, nor errored.tfstate written ({why}). {problem.message}",
+            'The line above that starts with {"version" is the only record of what was applied. It holds secrets.\n'
+            "Copy it now, and save it as errored.tfstate: in this folder once there is room, or in another "
+            "checkout of this project. Do not push it with Terraform, and do not apply before it is recovered.\n"
+            f"When the coordinator answers, run in that folder: polystate recover {run.id}",
+        ) from None
+    _discard(session.workspace)
+    session.tell("The state was saved after all, so the printed copy is not needed. Apply again to finish.")
+
+
+def _discard(workspace: Workspace) -> None:
+    """Only once the coordinator has it."""
+    with suppress(OSError):  # the disk may have become read-only
+        file_in(workspace).unlink(missing_ok=True)
+        _unmark(workspace)
 
 
 def _deliver(session: Session, file: Path) -> None:
@@ -201,8 +250,7 @@ def _deliver(session: Session, file: Path) -> None:
             f"When that is mended, run here: polystate recover {run.id}",
         ) from None
     if workspace.backend.is_local:
-        file.unlink()
-        _unmark(workspace)
+        _discard(workspace)
         return
     put_away(workspace, run.id)
     session.tell(

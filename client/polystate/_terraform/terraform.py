@@ -52,6 +52,7 @@ class Terraform:
         self.version = (0, 0, 0)
         self.interrupts = Interrupts()
         self.cut_short = False  # a process ended with no chance to save its state
+        self.last = Completed(0, b"", b"")  # also of a process that was interrupted
         self._env = {name: value for name, value in env.items() if not name.startswith(_SCRUBBED)}
         self._env["TF_IN_AUTOMATION"] = "1"
         self._called_in = env.get(CALLED_IN)
@@ -91,9 +92,10 @@ class Terraform:
                     stdout, stderr = _collect(process, echo, edit)
                 code = process.wait()
         self.cut_short = code < 0 or self.interrupts.count > 1
+        self.last = Completed(code, stdout, stderr)
         if self.interrupts.count:
             raise KeyboardInterrupt
-        return Completed(code, stdout, stderr)
+        return self.last
 
     def _start(self, args: Sequence[str], cwd: Path, env: Env, echo: bool) -> subprocess.Popen[bytes]:
         # A launcher that is called from inside this run must not start another in the same folder.
