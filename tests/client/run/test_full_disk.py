@@ -47,7 +47,7 @@ def apply_on_a_full_disk(repo, gate, meanwhile, *flags):
     ("binary", "flags", "code"),
     [
         ("terraform", [], ""),
-        ("tofu", ["-json"], ""),
+        thorough("tofu", ["-json"], ""),
         thorough("tofu", [], ""),
         thorough("terraform", ["-json"], ""),
         thorough("terraform-1.5", [], ""),

@@ -10,7 +10,9 @@ from polystate._run.run import Run
 from polystate_core.wire import Checkout
 
 
-@pytest.mark.parametrize("waits", [False, True], ids=["running", "waiting"])
+@pytest.mark.parametrize(
+    "waits", [False, pytest.param(True, marks=pytest.mark.thorough)], ids=["running", "waiting"]
+)
 def test_stalled_heartbeat_is_sent_again(make_prod, make_team, monkeypatch, eventually, waits):
     monkeypatch.setenv("POLYSTATE_TIMEOUT_SECONDS", "0")  # no other bound can end the wait
     prod = make_prod(POLYSTATE_LEASE_SECONDS=4)

@@ -40,7 +40,7 @@ def issuer():
         started.released.set()
 
 
-@pytest.mark.parametrize("fault", ["silence", "trickle"])
+@pytest.mark.parametrize("fault", ["silence", pytest.param("trickle", marks=pytest.mark.thorough)])
 def test_callers_share_one_bounded_wait_and_the_issuer_is_tried_again(issuer, eventually, caplog, fault):
     issuers, issuer.fault = Issuers(seconds=1), fault
 

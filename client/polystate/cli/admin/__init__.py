@@ -147,7 +147,9 @@ def _swept(coordinator: Coordinator, state: str, timeout: float) -> Sweep:
 @state_option
 @click.option("--project", metavar="NAME", help="The project whose part to put back.")
 @click.option("--version", type=options.NUMBER, metavar="N", help="The version to return it to.")
-@click.option("--undo", type=options.NUMBER, metavar="N", help="The version, written by a sweep, to undo.")
+@click.option(
+    "--undo", type=options.NUMBER, metavar="N", help="The version to undo: a sweep's, or an older copy's."
+)
 @click.option("--dry-run", is_flag=True, help="Only show the preview.")
 @click.option("-auto-approve", "--auto-approve", "--yes", "approved", is_flag=True, help="Do not ask.")
 @options.dependents_option

@@ -5,6 +5,7 @@ from datetime import datetime
 from sqlalchemy import func, select
 
 from polystate_coordinator.records import Conflict, Event, Project, Version
+from polystate_coordinator.services.admin import lost_writes
 from polystate_coordinator.services.base import ledger
 from polystate_coordinator.services.base.transactions import Txn
 from polystate_coordinator.services.history import shared_file, versions
@@ -37,10 +38,12 @@ def restore(stack: Stack, state_id: int, actor: str, asked: Restore) -> Changes:
             if asked.project and asked.version:
                 facts.newer = claims.altered(txn, Version.number > asked.version)
                 summary = _rewind(txn, projects.find(txn, asked.project), asked, facts.newer, notes)
+            elif losses := lost_writes.reported(txn, undone := _version(txn, asked.undo)):
+                facts.newer = claims.altered(txn, Version.number >= undone.number)
+                summary = lost_writes.bring_back(txn, undone, losses, notes)
             else:
-                sweep = _version(txn, asked.undo)
-                facts.newer = claims.altered(txn, Version.at >= _forgotten_at(txn, sweep))
-                summary = _undo(txn, sweep, notes)
+                facts.newer = claims.altered(txn, Version.at >= _forgotten_at(txn, undone))
+                summary = _undo(txn, undone, notes)
         if txn.state.version > before and not asked.dry_run:
             then = f" Plan {asked.project} to compare it with what runs." if asked.project else ""
             notes.append(f"Written as version {txn.state.version}.{then}")
@@ -65,7 +68,7 @@ def _forgotten_at(txn: Txn, sweep: Version) -> datetime:
 def _undo(txn: Txn, sweep: Version, notes: list[str]) -> Summary:
     if sweep.kind != "sweep":
         raise Invalid(
-            f"Version {sweep.number} was not written by a sweep.",
+            f"Version {sweep.number} was not written by a sweep, nor by an older copy of the shared file.",
             "To take back a project's write, give --project and --version.",
         )
     [(_, pruned)] = ledger.patches_of(txn.stack, [sweep])

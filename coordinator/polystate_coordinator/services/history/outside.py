@@ -1,34 +1,57 @@
 """Taking in what a writer that bypassed polystate did to the shared file."""
 
+from typing import NamedTuple
+
+from polystate_coordinator.records import Version
 from polystate_coordinator.services.base import ledger
 from polystate_coordinator.services.base.transactions import Txn
-from polystate_coordinator.services.history import versions
+from polystate_coordinator.services.history import older_copies, versions
+from polystate_coordinator.services.history.older_copies import Loss
 from polystate_coordinator.services.ownership import claims, conflicts
-from polystate_core.addresses import AddressSet
+from polystate_core.addresses import Address, AddressSet
 from polystate_core.merging import outside
 from polystate_core.merging.outside import Unwritten
+from polystate_core.state.patches import Patch
 from polystate_core.state.statefile import SERIAL_STEP, StateFile
 
 ACTOR = "outside writer"
 
 
-def absorb(txn: Txn, found: StateFile, etag: str) -> None:
+class Absorbed(NamedTuple):
+    patch: Patch
+    altered: list[Address]
+    flushed: int  # the version that the file held before
+    steps_behind: int
+
+
+def absorb(txn: Txn, found: StateFile, etag: str) -> Absorbed | None:
     """The file always wins, and what it replaced stays in the history to be restored."""
     state = txn.state
+    flushed, behind = state.flushed, outside.steps_behind(found.serial, state.file_serial)
     reached = outside.versions_reached(found.serial, state.file_serial, state.version - state.flushed)
     later = ledger.patches_of(txn.stack, ledger.since(txn.db, state.id, state.flushed + reached))
     patch = outside.changes(txn.tfstate, found, (Unwritten(each, v.kind == "outside") for v, each in later))
     state.etag, state.file_serial = etag, max(state.file_serial, found.serial - reached * SERIAL_STEP)
     if not patch.touches_file:
-        return
+        return None
     in_step = state.flushed == state.version
     summary = versions.record(txn, "outside", patch)
     if in_step:
         state.flushed = state.version
     # Someone still manages those objects, so no sweep may drop them as forgotten.
     claims.unforget(txn, AddressSet(summary.altered))
-    for project, owned in versions.by_owner(txn, summary.altered).items():
-        for claim in owned:
+    return Absorbed(patch, summary.altered, flushed, behind)
+
+
+def report(txn: Txn, absorbed: Absorbed) -> None:
+    """Open the conflicts for what `absorb` has just recorded, in the same transaction."""
+    state = txn.state
+    losses = list(older_copies.losses(txn, *absorbed)) if absorbed.steps_behind else []
+    for loss in losses:
+        _report_loss(txn, loss)
+    told = {loss.address for loss in losses}
+    for project, owned in versions.by_owner(txn, absorbed.altered).items():
+        for claim in (each for each in owned if each not in told):
             conflicts.report(
                 txn,
                 "outside-write",
@@ -41,3 +64,29 @@ def absorb(txn: Txn, found: StateFile, etag: str) -> None:
                     f"polystate admin restore --project {project} --version {state.version - 1} --state {state.name}"
                 ],
             )
+
+
+def subject(version: int) -> str:
+    """Of a conflict on lost writes. It keeps a later outside write from being counted as a repeat."""
+    return f"older copy {version}"
+
+
+def _report_loss(txn: Txn, loss: Loss) -> None:
+    state = txn.state
+    named = ", ".join(map(_label, loss.versions)) + (", and perhaps earlier ones" if loss.has_earlier else "")
+    conflicts.report(
+        txn,
+        "outside-write",
+        str(loss.address),
+        project=loss.project,
+        subject=subject(state.version),
+        sides=[conflicts.party_of(txn, loss.project)],
+        detail=f"An older copy was put over the shared file, and is recorded as version {state.version}. "
+        f"These acknowledged writes to {loss.address} have left the file: {named}. "
+        "Undoing that version brings them back. Resolving the conflict gives them up.",
+        commands=[f"polystate admin restore --undo {state.version} --state {state.name}"],
+    )
+
+
+def _label(version: Version) -> str:
+    return f"version {version.number} ({f'run {version.run_id}' if version.run_id else version.kind})"

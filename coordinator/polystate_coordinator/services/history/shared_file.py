@@ -123,8 +123,8 @@ def _absorb(stack: Stack, state: State) -> State:
     ledger.current(stack, state.id)
     found, etag = _read(stack, state)
     with changing(stack, state.id, outside.ACTOR) as txn:
-        if txn.state.etag == state.etag:
-            outside.absorb(txn, found, etag)
+        if txn.state.etag == state.etag and (absorbed := outside.absorb(txn, found, etag)):
+            outside.report(txn, absorbed)
     return txn.state
 
 
