@@ -11,8 +11,10 @@ import pytest
 
 from polystate_coordinator.records import State
 from polystate_coordinator.services.history import retention
+from polystate_core.errors import BrokenState
 from polystate_core.listings import NewState
 from polystate_workers import schedule
+from tests.coordinator.storage.adopted import HERE, THERE, dynamodb, far_bucket
 from tests.support import tools
 from tests.support.prod import Prod
 from tests.support.repos import Started, call, consumer, run
@@ -28,6 +30,7 @@ def backend(server, bucket, lock, table):
           backend "s3" {{
             bucket         = "{bucket}"
             key            = "{KEY}"
+            region         = "{THERE if table else HERE}"
             use_lockfile   = {str(lock != "dynamodb").lower()}
             dynamodb_table = {json.dumps(table)}
             endpoints      = {{ s3 = "{server.url}", dynamodb = "{server.url}" }}
@@ -43,7 +46,9 @@ def backend(server, bucket, lock, table):
 @pytest.mark.parametrize("lock", ["tflock", pytest.param("dynamodb", marks=pytest.mark.thorough), "both"])
 def test_team_adopts_one_repo_at_a_time_and_leaves_again(request, start_coordinator, make_team, lock):
     server = request.getfixturevalue("minio" if lock == "tflock" else "moto")
-    bucket, table = server.new_bucket(), None if lock == "tflock" else server.new_lock_table()
+    # The coordinator's own region has a table of the same name, which is not Terraform's.
+    table = None if lock == "tflock" else far_bucket(server, HERE, THERE)
+    bucket = table or server.new_bucket()
     team = make_team(start_coordinator(**server.env), state="prod")
     s3 = backend(server, bucket, lock, table)
 
@@ -99,9 +104,7 @@ def test_team_adopts_one_repo_at_a_time_and_leaves_again(request, start_coordina
     assert b"large on" in team.pull()
     assert team.conflicts() == []
     if table:
-        item = server.client("dynamodb").get_item(
-            TableName=table, Key={"LockID": {"S": f"{bucket}/{KEY}-md5"}}
-        )
+        item = dynamodb(server, THERE).get_item(TableName=table, Key={"LockID": {"S": f"{bucket}/{KEY}-md5"}})
         assert item["Item"]["Digest"]["S"] == hashlib.md5(team.pull()).hexdigest()
 
     # An outside write to what proxy owns is a conflict, which can be restored or accepted.
@@ -131,6 +134,26 @@ def adopt(make_coordinator, moto):
         return prod
 
     return adopted
+
+
+def test_file_whose_digest_is_wrong_is_not_adopted_until_the_digest_is_mended(make_coordinator, moto):
+    coordinator, bucket, table = make_coordinator(**moto.env), moto.new_bucket(), moto.new_lock_table()
+    moto.client().put_object(Bucket=bucket, Key=KEY, Body=tfstate({}))
+    asked = NewState("prod", f"s3://{bucket}/{KEY}", "dynamodb", table)
+
+    def set_digest(digest, item):
+        moto.client("dynamodb").put_item(
+            TableName=table, Item={"LockID": {"S": item}, "Digest": {"S": digest}}
+        )
+
+    set_digest("0" * 32, f"{bucket}/{KEY}-md5")
+    with pytest.raises(BrokenState, match="does not fit") as refused:
+        coordinator.api.create_state(asked)
+    assert coordinator.admin("GET", "/v1/states") == []
+
+    set_digest(*re.search(r"set Digest to (\w+) in the item (\S+)\.", refused.value.remedy).groups())
+
+    coordinator.api.create_state(asked)
 
 
 def is_locked(moto, prod):

@@ -1,17 +1,18 @@
 """A backend joins both contract suites with a line in `PLACES`, or one for each way in which it locks."""
 
+from contextlib import ExitStack
 from functools import partial
 
 import pytest
 
 from polystate_coordinator.settings import Settings
 from polystate_coordinator.storage.backends import BACKENDS, Backends
+from tests.coordinator.storage.fronts import Front
 
 
 def s3(server_name, lock, request):
     server = request.getfixturevalue(server_name)
-    for name, value in server.env.items():
-        request.getfixturevalue("monkeypatch").setenv(name, value)
+    request.getfixturevalue("use")(server.env)
     table = None if lock == "tflock" else server.new_lock_table()
     return f"s3://{server.new_bucket()}/some/prefix", {"lock": lock, "dynamodb_table": table}
 
@@ -34,3 +35,27 @@ def place(request):
 def storage(request, tmp_path):
     url = "" if request.param == "folder" else PLACES[request.param](request)[0]
     return Backends(Settings(data_dir=str(tmp_path), storage_url=url)).own_storage()
+
+
+@pytest.fixture
+def use(monkeypatch):
+    """Sets AWS_* for the backends that are made from now on."""
+
+    def set_all(env):
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+
+    return set_all
+
+
+@pytest.fixture
+def front_of(use):
+    """Puts a `Front` before a server, and points AWS_* at it."""
+
+    def start(server):
+        front = started.enter_context(Front(server))
+        use(front.env)
+        return front
+
+    with ExitStack() as started:
+        yield start

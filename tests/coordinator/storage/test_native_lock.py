@@ -76,3 +76,17 @@ def test_put_through_the_lock_is_conditional_and_keeps_the_lock(adopted):
     assert adopted.file.get() == (b"second", second)
     with pytest.raises(Locked):
         adopted.lock("theirs").acquire(NOW)
+
+
+def test_check_leaves_the_file_and_whoever_holds_the_lock(adopted):
+    before = adopted.file.get()
+    adopted.lock("ours").check(adopting=True)
+    for holder in ("ours", "theirs"):
+        adopted.lock(holder).acquire(NOW)
+
+        adopted.lock("ours").check(adopting=True)
+
+        with pytest.raises(Locked, match=f"lock {holder}"):
+            adopted.lock("third").acquire(NOW)
+        adopted.lock(holder).release()
+    assert adopted.file.get() == before

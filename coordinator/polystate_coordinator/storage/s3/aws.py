@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from functools import cache
 from typing import Any
 
 from polystate_coordinator.storage.s3.errors import explained, timed_out
@@ -36,11 +37,10 @@ class Aws:
 
     def _make(self, service: str, region: str | None) -> Any:
         import boto3  # slow to import, and a coordinator on a folder does not need it
-        import botocore.session
         from botocore.config import Config
 
         # All this is set on the session, so that it also holds for the clients that fetch credentials.
-        core = botocore.session.get_session()
+        core = _session()
         core.set_default_client_config(
             Config(
                 connect_timeout=min(_CONNECT_SECONDS, self._seconds),
@@ -64,6 +64,30 @@ class Aws:
         """Each attempt may take the whole bound, so only a failure that came early is tried again."""
         spent = time.monotonic() - request_dict["context"]["polystate_started"]
         return False if spent > self._seconds / 2 else None
+
+
+@cache
+def regions_of(service: str) -> frozenset[str]:
+    core = _session()
+    partitions = core.get_available_partitions()
+    return frozenset(region for each in partitions for region in core.get_available_regions(service, each))
+
+
+def _session() -> Any:
+    """A session is not safe between threads, so each client has its own."""
+    import botocore.session
+
+    core = botocore.session.get_session()
+    core.register_component("data_loader", _loader())
+    return core
+
+
+@cache
+def _loader() -> Any:
+    """Shared, since reading AWS's descriptions of its services is most of the cost of a client."""
+    import botocore.session
+
+    return botocore.session.get_session().get_component("data_loader")
 
 
 def _note_start(context: dict[str, Any], **_: Any) -> None:

@@ -1,8 +1,9 @@
 """AWS's errors in our words. A server's own text is never passed on, as it may quote the request."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError, ConnectTimeoutError, ReadTimeoutError
 from botocore.parsers import ResponseParserError
@@ -40,9 +41,7 @@ def explained(what: str) -> Iterator[None]:
     except ClientError as problem:
         raise _meaning(problem, what) from None
     except ResponseParserError:
-        raise Garbled(
-            f"The server's answer about {what} cannot be read.", "Check the coordinator's AWS_ENDPOINT_URL."
-        ) from None
+        raise _garbled(what) from None
     except BotoCoreError as problem:
         if _is_timeout(problem):
             raise timed_out(what) from None
@@ -66,6 +65,10 @@ def no_bucket(what: str) -> Unavailable:
     )
 
 
+def _garbled(what: str) -> Garbled:
+    return Garbled(f"The answer about {what} cannot be read.", "Check the coordinator's AWS_ENDPOINT_URL.")
+
+
 def _is_timeout(problem: BotoCoreError) -> bool:
     if isinstance(problem, ConnectTimeoutError | ReadTimeoutError):
         return True
@@ -77,7 +80,10 @@ def _is_timeout(problem: BotoCoreError) -> bool:
 def _meaning(problem: ClientError, what: str) -> Unavailable:
     error = problem.response.get("Error", {})
     code = error.get("Code") or ""
-    status = problem.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    reply: Mapping[str, Any] = problem.response.get("ResponseMetadata", {})
+    status = reply.get("HTTPStatusCode", 0)
+    if code == "500" and "etag" in reply.get("HTTPHeaders", {}):
+        return _garbled(what)  # an object came where XML was due, which boto3 reports as this error
     if code in ("NoSuchKey", "404"):
         return Missing(f"{what} does not exist.")
     if code == "PreconditionFailed":

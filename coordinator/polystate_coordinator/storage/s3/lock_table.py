@@ -4,8 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from polystate_coordinator.storage import Changed, lock_info
@@ -26,11 +25,12 @@ def digest_of(data: Content) -> str:
     return digest.hexdigest()
 
 
-@dataclass(frozen=True)
+@dataclass
 class LockTable:
     regions: Regions
     name: str
     path: str  # BUCKET/KEY
+    _found: "DynamoDBClient | None" = field(default=None, init=False)
 
     @property
     def title(self) -> str:
@@ -96,9 +96,11 @@ class LockTable:
             reply = client.get_item(TableName=self.name, Key={"LockID": {"S": item}}, ConsistentRead=True)
         return reply.get("Item", {}).get(attribute, {}).get("S")
 
-    @cached_property
+    @property
     def _client(self) -> "DynamoDBClient":
-        return self.regions.table_client(self.name, self.path)
+        """No `cached_property`: in Python 3.11 all instances share its lock, so one silent bucket stops all."""
+        self._found = self._found or self.regions.table_client(self.name, self.path)
+        return self._found
 
     @contextmanager
     def _asking(self) -> Iterator["DynamoDBClient"]:

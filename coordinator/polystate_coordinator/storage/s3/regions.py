@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from botocore.exceptions import ClientError
 
-from polystate_coordinator.storage.s3.aws import Aws
+from polystate_coordinator.storage.s3.aws import Aws, regions_of
 from polystate_coordinator.storage.s3.errors import Rejected, explained, no_bucket
 from polystate_coordinator.storage.s3.notices import warn_once
 from polystate_core.errors import Unavailable
@@ -70,7 +70,7 @@ class Regions:
                     raise
         region: str | None = reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
         if ".amazonaws.com" not in (urlsplit(s3.meta.endpoint_url).hostname or ""):
-            return region if region in _dynamodb_regions() else None
+            return region if region in regions_of("dynamodb") else None
         if not region:
             raise Unavailable(
                 f"S3 did not say in which region bucket {bucket} is.",
@@ -88,11 +88,3 @@ def _has_table(client: "DynamoDBClient", table: str, path: str) -> bool:
             return False
         raise
     return True
-
-
-def _dynamodb_regions() -> set[str]:
-    import botocore.session
-
-    session = botocore.session.get_session()
-    partitions = session.get_available_partitions()
-    return {region for each in partitions for region in session.get_available_regions("dynamodb", each)}
