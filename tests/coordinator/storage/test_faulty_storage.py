@@ -113,7 +113,7 @@ def test_missing_bucket_is_named_by_every_call_until_it_is_created(request, serv
     bucket = server.new_bucket() + "-not"
     storage = own(bucket)
     for call in CALLS.values():
-        with pytest.raises(Unavailable, match=r"bucket of .* does not exist.\nCreate the bucket") as refused:
+        with pytest.raises(Unavailable, match=r"bucket of .* not exist.*\nCreate the bucket") as refused:
             call(storage)
         assert not isinstance(refused.value, Missing | Changed)
 

@@ -60,7 +60,7 @@ def timed_out(what: str) -> waits.TimedOut:
 
 def no_bucket(what: str) -> Unavailable:
     return Unavailable(
-        f"The bucket of {what} does not exist.",
+        f"The bucket of {what} does not exist (NoSuchBucket).",
         "Create the bucket, or correct its name or the coordinator's AWS_ENDPOINT_URL.",
     )
 
