@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from polystate_core.findings import Finding, Report
     from polystate_core.listings import (
         Assignment,
+        CheckRow,
         ConflictRow,
         DriftRow,
         EventRow,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
         IssuedToken,
         JobRow,
         LeftoverRow,
+        Mending,
         NewState,
         NewToken,
         OwnerRow,
@@ -60,6 +62,7 @@ __all__ = [
     "BindingRow",
     "Change",
     "Changes",
+    "CheckRow",
     "ConflictRow",
     "Coordinator",
     "DriftRow",
@@ -77,6 +80,7 @@ __all__ = [
     "LeftoverRow",
     "Locked",
     "Manifest",
+    "Mending",
     "NewBinding",
     "NewState",
     "NewToken",

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self, TypeVar, Unpack, overload
 
@@ -161,6 +162,21 @@ class Coordinator:
             asked["before"] = str(getattr(page[-1], cursor))
             limit = limit and limit - size
 
+    @contextmanager
+    def _since(self, protocol: int, feature: str) -> Iterator[None]:
+        """Around a route that older coordinators lack."""
+        try:
+            yield
+        except NotFound:
+            if self.protocol < protocol:
+                raise needs_newer(feature) from None
+            raise
+
+    def check(self) -> list[rows.CheckRow]:
+        """Tries all that the service depends on."""
+        with self._since(2, "`admin check`"):
+            return self.call("GET", "/v1/check", reply=list[rows.CheckRow])
+
     def identity(self) -> rows.Identity:
         return self.call("GET", "/v1/identity", reply=rows.Identity)
 
@@ -175,12 +191,8 @@ class Coordinator:
         return in_order(found) if pending else found
 
     def drift(self, state: str) -> list[rows.DriftRow]:
-        try:
+        with self._since(2, "The listing of drift"):
             return self.call("GET", f"{state_path(state)}/drift", reply=list[rows.DriftRow])
-        except NotFound:
-            if self.protocol < 2:
-                raise needs_newer("The listing of drift") from None
-            raise
 
     def leftovers(self, state: str) -> list[rows.LeftoverRow]:
         return self.call("GET", f"{state_path(state)}/leftovers", reply=list[rows.LeftoverRow])
@@ -204,10 +216,10 @@ class Coordinator:
         return self._pages("/v1/audit", rows.EventRow, "id", limit, filters)
 
     def jobs(self, *, limit: int | None = 100, **filters: Unpack[JobFilters]) -> Iterator[rows.JobRow]:
-        return self._pages("/v1/jobs", rows.JobRow, "id", limit, filters)
+        return map(_with_outcome, self._pages("/v1/jobs", rows.JobRow, "id", limit, filters))
 
     def job(self, job_id: int) -> rows.JobRow:
-        return self.call("GET", f"/v1/jobs/{job_id}", reply=rows.JobRow)
+        return _with_outcome(self.call("GET", f"/v1/jobs/{job_id}", reply=rows.JobRow))
 
     def states(self) -> list[rows.StateRow]:
         return self.call("GET", "/v1/states", reply=list[rows.StateRow])
@@ -227,6 +239,10 @@ class Coordinator:
 
     def rebuild_state(self, state: str) -> Changes:
         return self.call("POST", f"{state_path(state)}/rebuild", reply=Changes)
+
+    def mend_state(self, state: str, asked: rows.Mending) -> Changes:
+        with self._since(2, "`admin state mend`"):
+            return self.call("POST", f"{state_path(state)}/mend", asked, reply=Changes)
 
     def finish_adoption(self, state: str) -> rows.StateRow:
         return self.call("POST", f"{state_path(state)}/finish-adoption", reply=rows.StateRow)
@@ -290,6 +306,10 @@ class Coordinator:
 
     def remove_webhook(self, webhook_id: int) -> WebhookRow:
         return self.call("DELETE", f"/v1/webhooks/{webhook_id}", reply=WebhookRow)
+
+
+def _with_outcome(job: rows.JobRow) -> rows.JobRow:
+    return msgspec.structs.replace(job, status=job.outcome)
 
 
 def _needs_apply_role(path: str, body: object) -> bool:

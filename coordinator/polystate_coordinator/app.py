@@ -3,6 +3,7 @@
 import logging
 import re
 import secrets
+import threading
 import time
 
 from flask import Flask, g, request
@@ -13,6 +14,7 @@ from polystate_coordinator import api, console, logs
 from polystate_coordinator.stack import Stack
 from polystate_coordinator.web import source
 from polystate_core import protocol
+from polystate_core.errors import Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +29,31 @@ def create_app(stack: Stack) -> Flask:
     app.url_map.merge_slashes = False
     app.before_request(_begin)
     app.after_request(_end)
+    _keep_room_for_heartbeats(app, stack.settings.max_connections * 3 // 4)
     api.install(app)
     console.install(app)
     if count := stack.settings.proxies:
         app.wsgi_app = ProxyFix(app.wsgi_app, x_for=count, x_proto=1, x_host=1)  # type: ignore[method-assign]
     return app
+
+
+def _keep_room_for_heartbeats(app: Flask, most: int) -> None:
+    places = threading.Semaphore(most)
+
+    @app.before_request
+    def enter() -> None:
+        if not request.path.endswith(("/heartbeat", "/livez")):
+            g.has_place = places.acquire(blocking=False)
+            if not g.has_place:
+                raise Unavailable(
+                    f"The coordinator is serving {most} requests already.",
+                    "Try again, or have an admin raise POLYSTATE_MAX_CONNECTIONS.",
+                )
+
+    @app.teardown_request
+    def leave(_: object) -> None:
+        if g.pop("has_place", False):
+            places.release()
 
 
 def _begin() -> None:

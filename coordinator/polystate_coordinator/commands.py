@@ -9,10 +9,9 @@ import click
 from polystate_coordinator import cache, logs, server
 from polystate_coordinator.records import schema
 from polystate_coordinator.services.access import access
-from polystate_coordinator.services.ownership import leases
+from polystate_coordinator.services.admin import checks
 from polystate_coordinator.settings import Settings
 from polystate_coordinator.stack import Stack
-from polystate_core.errors import Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +23,7 @@ def checked_stack() -> Stack:
     stack = Stack(Settings.from_env())
     stack.check_database()
     schema.migrate(stack.database)
-    stack.check_storage()
-    try:
-        stack.queue.check()
-    except Unavailable as problem:
-        log.warning("%s %s Runs go on without it, and jobs wait for it.", problem.message, problem.remedy)
+    checks.before_start(stack)
     return stack
 
 
@@ -49,7 +44,6 @@ def serve(host: str, port: int, processes: int) -> None:
     """Run the coordinator. With no settings it keeps everything in one private folder."""
     stack = checked_stack()
     listener = server.listen(host, port)
-    leases.extend_all(stack)
     if 0 < len(stack.settings.admin_token) < 20:
         log.warning("POLYSTATE_ADMIN_TOKEN is short enough to be guessed. Use 20 random characters or more.")
     token_file = stack.settings.folder / "admin-token"

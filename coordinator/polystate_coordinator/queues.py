@@ -8,6 +8,7 @@ import logging
 import pkgutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Literal
 
 from polystate_core.errors import Invalid, Unavailable
@@ -30,16 +31,20 @@ def start_job_thread(stack: object) -> None:
 
 
 class LocalQueue:
-    """Without Redis, the coordinator's job thread waits on `wake`."""
+    """Without Redis, the coordinator's job thread takes the ids from here."""
 
     def __init__(self) -> None:
-        self.wake = threading.Event()
+        self._ids = SimpleQueue[int]()
 
     def check(self) -> None:
         """It cannot be down."""
 
     def dispatch(self, job_id: int) -> None:
-        self.wake.set()
+        self._ids.put(job_id)
+
+    def take(self) -> list[int]:
+        """Waits for one at least."""
+        return [self._ids.get(), *(self._ids.get() for _ in range(self._ids.qsize()))]
 
 
 class RedisQueue:
@@ -64,7 +69,10 @@ class RedisQueue:
         try:
             self.redis.ping()
         except Exception as problem:
-            raise Unavailable(f"Redis cannot be reached: {problem}", "Check POLYSTATE_REDIS_URL.") from None
+            remedy = "Check POLYSTATE_REDIS_URL."
+            if "CERTIFICATE_VERIFY_FAILED" in str(problem):
+                remedy += " For a private certificate, add ?ssl_ca_certs=FILE to it, naming its authority's."
+            raise Unavailable(f"Redis cannot be reached: {' '.join(str(problem).split())}", remedy) from None
 
     def dispatch(self, job_id: int) -> None:
         # From another thread, so that a Redis that hangs slows no run.

@@ -1,7 +1,9 @@
 """Serving the application with gunicorn."""
 
 import gc
+import resource
 import socket
+from contextlib import suppress
 
 from flask import Flask
 from gunicorn.app.base import BaseApplication
@@ -9,6 +11,7 @@ from gunicorn.glogging import Logger
 
 from polystate_coordinator import queues
 from polystate_coordinator.app import create_app
+from polystate_coordinator.services.base.pulse import Pulse
 from polystate_coordinator.settings import Settings
 from polystate_coordinator.stack import Stack
 from polystate_core.errors import Invalid
@@ -25,6 +28,14 @@ def listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
+def _allow_files(count: int) -> None:
+    """Each connection is an open file, of which a process may often have only 1,024 until it asks."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = count if hard == resource.RLIM_INFINITY else min(count, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
 class _Log(Logger):  # type: ignore[misc]
     """gunicorn's own lines go through our handler, so that they are JSON too."""
 
@@ -35,13 +46,15 @@ class _Log(Logger):  # type: ignore[misc]
 
 class Server(BaseApplication):  # type: ignore[misc]
     def __init__(self, settings: Settings, listener: socket.socket, processes: int) -> None:
-        self._settings = settings
+        self.settings = settings
+        _allow_files(3 * settings.max_connections)
         self._options = {
             "bind": f"fd://{listener.detach()}",
             "workers": processes,
-            # An upload keeps its thread until the file is put, and heartbeats must find a free one.
-            "threads": 512,
-            "worker_class": "gthread",
+            # Made as they are needed. `app` keeps some free for heartbeats.
+            "threads": settings.max_connections,
+            "worker_connections": 2 * settings.max_connections,  # the other half are idle ones, kept alive
+            "worker_class": "polystate_coordinator.sockets.Worker",
             "timeout": 120,
             "keepalive": 95,  # longer than clients and load balancers keep an idle connection
             "limit_request_line": 8190,
@@ -58,8 +71,9 @@ class Server(BaseApplication):  # type: ignore[misc]
 
     def load(self) -> Flask:
         """Runs in each process after the fork, because connections and threads do not survive a fork."""
-        stack = Stack(self._settings)
-        if not self._settings.redis_url:
+        stack = Stack(self.settings)
+        Pulse(stack, "coordinator").start()
+        if not self.settings.redis_url:
             queues.start_job_thread(stack)
         app = create_app(stack)
         gc.freeze()  # keeps the collector from rescanning all loaded code in the middle of a request

@@ -12,6 +12,7 @@ from polystate_core.errors import Invalid
 
 Seconds = Annotated[float, Meta(ge=0, le=10**9)]
 Period = Annotated[float, Meta(gt=0, le=10**9)]
+Bound = Annotated[float, Meta(gt=0, le=86400)]
 Count = Annotated[int, Meta(ge=1)]
 
 _PROCFILE_NAMES = ("DATABASE_URL", "REDIS_URL")
@@ -39,14 +40,21 @@ class Settings(Struct, frozen=True):
     max_hold_seconds: Period = 600
     turn_seconds: Seconds = 20  # Terraform tries a lock again after 16 s at most
 
-    storage_seconds: Period = 30
+    database_seconds: Bound = 30
+    storage_seconds: Bound = 30
+    socket_seconds: Bound = 30
+    issuer_seconds: Bound = 10
+    webhook_seconds: Bound = 10
 
+    database_connections: Annotated[int, Meta(ge=2)] = 16
     cache_mb: Count = 256
     max_upload_mb: Count = 512
     max_request_mb: Count = 8
     max_json_depth: Annotated[int, Meta(ge=8, le=400)] = 128
     max_address_depth: Count = 32
     max_claims: Count = 20000
+    max_addresses: Count = 100000
+    max_connections: Annotated[int, Meta(ge=8, le=10**5)] = 4096
     max_queued_runs: Count = 1000
     max_failed_logins: Count = 30  # from one address in one minute
 

@@ -1,13 +1,19 @@
-"""Waits that ran into their bound. Each is logged, and counted until the process's next pulse."""
+"""Bounded waits. One that runs into its bound is logged, and counted until the process's next pulse."""
 
 import logging
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from polystate_coordinator.tallies import Tallies
 from polystate_core.errors import Unavailable
 
 log = logging.getLogger(__name__)
 
-TIMEOUTS = Tallies()
+PARTS = ("database", "mutex", "storage", "socket", "issuer", "webhook")
+
+_uncounted = Counter[str]()
+_counting = threading.Lock()
 
 
 class TimedOut(Unavailable):
@@ -15,7 +21,54 @@ class TimedOut(Unavailable):
 
 
 def ran_out(part: str, message: str, remedy: str = "Try again.") -> TimedOut:
-    """`part` is what was waited for: database, mutex, storage, socket, issuer or webhook."""
+    """`part` is what was waited for: one of `PARTS`."""
     log.warning("%s", message, extra={"fields": {"timeout": part}})
-    TIMEOUTS.add("timeouts", label=part)
+    with _counting:
+        _uncounted[part] += 1
     return TimedOut(message, remedy)
+
+
+@contextmanager
+def uncounted() -> Iterator[Counter[str]]:
+    """The timeouts since the last call. If the block fails, the next call gets them again."""
+    with _counting:
+        taken = _uncounted.copy()
+        _uncounted.clear()
+    try:
+        yield taken
+    except BaseException:
+        with _counting:
+            _uncounted.update(taken)
+        raise
+
+
+class Turns:
+    """A lock for which nobody waits for ever. A queue that moves is waited for three times as long."""
+
+    def __init__(self, what: str, seconds: float) -> None:
+        self._what, self._seconds = what, seconds
+        self._lock = threading.Lock()
+        self._taken = 0
+
+    def __enter__(self) -> None:
+        for _ in range(3):
+            before = self._taken
+            if self._lock.acquire(timeout=self._seconds):
+                self._taken += 1
+                return
+            if self._taken == before:
+                break
+        raise busy(self._what)
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+def busy(what: str) -> TimedOut:
+    return ran_out(
+        "mutex", f"The coordinator gave up waiting for its turn at {what}, which is busy or stuck."
+    )
+
+
+def slow_database() -> TimedOut:
+    return ran_out("database", "The coordinator's database did not answer in time, or was busy.")

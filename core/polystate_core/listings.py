@@ -22,6 +22,21 @@ class StateRow(Struct):
     location: str | None
     adopting: bool
     created_at: datetime
+    behind: str = (
+        ""  # "records" or "storage", while that is the older of the two and the state awaits mending
+    )
+
+
+class Mending(Request, frozen=True):
+    keep_records: bool = False  # even if the storage's mirror is the newer
+    dry_run: bool = False
+
+
+class CheckRow(Struct):
+    name: str
+    ok: bool
+    detail: str
+    remedy: str = ""
 
 
 class ProjectRow(Struct):
@@ -200,6 +215,11 @@ class JobRow(Struct):
     created_at: datetime
     error: str | None
     result: Sweep | None
+    cancelled: bool = False  # its webhook was removed first. /v1 then gives its status as "failed"
+
+    @property
+    def outcome(self) -> str:
+        return "cancelled" if self.cancelled else self.status
 
 
 class Page(Request, frozen=True):

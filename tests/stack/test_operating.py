@@ -42,7 +42,7 @@ def test_bad_setting_is_named_at_start(tmp_path, minio, served):
         cases = [
             ({"POLYSTATE_LEASE_SECONDS": "soon"}, "POLYSTATE_LEASE_SECONDS is not valid"),
             ({"DATABASE_URL": f"postgres://u:hunter2@127.0.0.1:{port}/x"}, "Check POLYSTATE_DATABASE_URL"),
-            ({"POLYSTATE_STORAGE_URL": "s3://no-such-bucket"}, "NoSuchBucket"),
+            ({"POLYSTATE_STORAGE_URL": "s3://no-such-bucket"}, "Create the bucket"),
             ({"POLYSTATE_REDIS_URL": "localhost"}, "not a Redis URL"),
             ({"PORT": str(served.port)}, "Cannot listen"),
         ]

@@ -9,7 +9,7 @@ from polystate_coordinator.records import Run, now
 from polystate_coordinator.services.admin import sweeps
 from polystate_coordinator.services.history import states
 from polystate_core.listings import NewState
-from polystate_workers import local
+from polystate_workers import attempts, schedule
 from tests.support.simulated import contents_of
 
 
@@ -48,7 +48,12 @@ class Prod:
         return sweeps.sweep(self.stack, self.id, "admin")
 
     def run_jobs(self):
-        local.run_due(self.stack)
+        for job_id in schedule.due_jobs(self.stack):
+            attempts.perform(self.stack, job_id)
+
+    def run_schedule(self):
+        schedule.tick(self.stack)
+        self.run_jobs()
 
     def lapse(self, run):
         """As if its client had been silent for an hour."""

@@ -6,7 +6,7 @@ from typing import get_args
 from rq.utils import import_attribute
 
 from polystate_coordinator import queues
-from polystate_workers import jobs, local
+from polystate_workers import attempts, jobs, local
 
 
 def test_both_names_lead_to_the_workers_functions():
@@ -20,4 +20,4 @@ def test_jobs_queued_before_an_upgrade_are_still_found():
 
 
 def test_workers_define_exactly_the_jobs_that_can_be_asked_for():
-    assert set(jobs.JOBS) == set(get_args(queues.JobName))
+    assert set(attempts.JOBS) == set(get_args(queues.JobName))

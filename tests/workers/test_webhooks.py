@@ -3,9 +3,11 @@ import hmac
 from contextlib import suppress
 
 import pytest
+from sqlalchemy import update
 
+from polystate_coordinator.records import Job, Webhook
 from polystate_core.errors import Invalid, Refused
-from polystate_core.webhooks import TOPICS
+from polystate_core.webhooks import TOPICS, NewWebhook
 from tests.support.listener import Listener
 
 
@@ -84,3 +86,33 @@ def test_slack_body_keeps_users_text_as_text(prod, receiver):
 def test_address_must_be_http(prod):
     with pytest.raises(Invalid):
         prod.coordinator.admin("POST", "/v1/webhooks", {"url": "not a url"})
+
+
+def test_removed_webhooks_events_are_cancelled_and_reach_no_other(prod, receiver):
+    api = prod.coordinator.api
+    prod.coordinator.new_state("other")
+    old = api.add_webhook(NewWebhook(f"{receiver.url}/old"))
+    dispute(prod)
+
+    api.remove_webhook(old.id)
+    new = api.add_webhook(NewWebhook(f"{receiver.url}/new", "other"))
+    prod.run_jobs()
+
+    assert (new.id != old.id, receiver.requests) == (True, [])
+    assert [job.status for job in api.jobs() if job.name == "webhook"] == ["cancelled"]
+    assert [job["status"] for job in prod.coordinator.admin("GET", "/v1/jobs")] == ["failed"]
+
+
+def test_job_from_before_an_id_was_reused_is_cancelled(prod, receiver):
+    api = prod.coordinator.api
+    old = api.add_webhook(NewWebhook(receiver.url))
+    dispute(prod)
+    api.remove_webhook(old.id)
+    api.add_webhook(NewWebhook(receiver.url))
+    with prod.stack.database.write() as db:  # as release 1 left it
+        db.execute(update(Webhook).values(id=old.id))
+        db.execute(update(Job).values(status="queued"))
+
+    prod.run_jobs()
+
+    assert (receiver.requests, next(api.jobs()).status) == ([], "cancelled")

@@ -10,11 +10,13 @@ from redis import Redis, RedisError
 from rq import SimpleWorker
 from rq.exceptions import StopRequested
 from rq.serializers import JSONSerializer
+from sqlalchemy.exc import SQLAlchemyError
 
 from polystate_coordinator.commands import checked_stack
 from polystate_coordinator.queues import QUEUE
+from polystate_coordinator.services.base.pulse import Pulse
 from polystate_coordinator.settings import Settings
-from polystate_core.errors import Invalid
+from polystate_core.errors import Invalid, PolystateError
 from polystate_workers import jobs, local
 
 log = logging.getLogger(__name__)
@@ -45,16 +47,22 @@ def worker() -> None:
         )
     checked_stack().database.close()
     local.start(jobs.worker_stack())
+    pulse = Pulse(jobs.worker_stack(), "worker").start()
     log.info("The worker has started")
     while not _Worker.asked_to_stop:
         with suppress(StopRequested):
             _work(url)
+    jobs.worker_lanes().finish()
+    with suppress(PolystateError, SQLAlchemyError):
+        pulse.stop()
 
 
 def _work(url: str) -> None:
     """RQ's loop can end when Redis goes away, so the caller starts it again."""
     try:
-        _Worker([QUEUE], connection=Redis.from_url(url), serializer=JSONSerializer).work(
+        # RQ waits this long, less 15 s, for a job, and gives up on a silent Redis 10 s later.
+        redis = Redis.from_url(url, socket_connect_timeout=2)
+        _Worker([QUEUE], connection=redis, serializer=JSONSerializer, worker_ttl=20).work(
             logging_level="WARNING"
         )
     except RedisError as problem:

@@ -3,36 +3,36 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 
 from polystate_coordinator.queues import LocalQueue
 from polystate_coordinator.stack import Stack
-from polystate_workers import jobs, schedule
+from polystate_workers import schedule
+from polystate_workers.lanes import Lanes
 
 log = logging.getLogger(__name__)
 
 
 def start(stack: Stack) -> None:
     """The coordinator calls this by the name in `queues.START_JOB_THREAD`."""
-    threading.Thread(target=_keep_going, args=[stack], name="jobs", daemon=True).start()
+    _repeat("schedule", lambda: schedule.tick(stack), schedule.TICK_SECONDS)
+    if isinstance(queue := stack.queue, LocalQueue):
+        lanes = Lanes(stack)
+
+        def run_waiting() -> None:
+            for job_id in queue.take():
+                lanes.run(job_id)
+
+        _repeat("jobs", run_waiting, 0.1)  # the pause lets a burst of runs share one sweep
 
 
-def run_due(stack: Stack) -> None:
-    for job_id in schedule.due_jobs(stack):
-        jobs.perform(stack, job_id)
+def _repeat(name: str, step: Callable[[], None], pause: float) -> None:
+    def keep_going() -> None:
+        while True:
+            try:
+                step()
+            except Exception:
+                log.warning("The thread for %s failed, and goes on", name, exc_info=True)
+            time.sleep(pause)
 
-
-def _keep_going(stack: Stack) -> None:
-    queue = stack.queue
-    while True:
-        try:
-            schedule.tick(stack)
-            if isinstance(queue, LocalQueue):
-                queue.wake.clear()
-                run_due(stack)
-                # Pause even if woken at once, so that a burst of runs shares one sweep.
-                time.sleep(0.1)
-                queue.wake.wait(schedule.TICK_SECONDS)
-                continue
-        except Exception:
-            log.warning("The schedule failed, and goes on", exc_info=True)
-        time.sleep(schedule.TICK_SECONDS)
+    threading.Thread(target=keep_going, name=name, daemon=True).start()

@@ -3,16 +3,17 @@
 from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import ColumnElement, or_, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Mapped, Session
 
 from polystate_coordinator.queues import JobName
-from polystate_coordinator.records import Job, Run, Schedule, State, now
+from polystate_coordinator.records import Job, Revision, Run, Schedule, State, UnstoredPatch, now
 from polystate_coordinator.services.base import jobs as recorded
 from polystate_coordinator.stack import Stack
 from polystate_core.rules.runs import ACTIVE
-from polystate_workers import jobs
+from polystate_workers import attempts
 
 TICK_SECONDS = 1.0
+_JITTER = timedelta(seconds=5)
 _NEVER = datetime.fromtimestamp(0, UTC)
 
 
@@ -34,11 +35,7 @@ def _add_periodic(stack: Stack) -> None:
 
     def due(db: Session) -> list[JobName]:
         last = {row.name: row.last_at for row in db.scalars(select(Schedule))}
-        return [
-            name
-            for name, period in periods.items()
-            if (now() - last.get(name, _NEVER)).total_seconds() >= period
-        ]
+        return [name for name, period in periods.items() if not _is_within(last.get(name, _NEVER), period)]
 
     with stack.database.read() as db:
         if not due(db):
@@ -50,38 +47,51 @@ def _add_periodic(stack: Stack) -> None:
                 recorded.add(db, name, subject)
 
 
+def _is_within(moment: datetime, seconds: float) -> bool:
+    """A moment in the future was noted by a clock that has been put back since."""
+    return -_JITTER.total_seconds() <= (now() - moment).total_seconds() < seconds
+
+
+def _before(column: Mapped[datetime | None], seconds: float) -> ColumnElement[bool]:
+    return ~column.between(now() - timedelta(seconds=seconds), now() + _JITTER)
+
+
 def _subjects(db: Session, name: JobName) -> list[str]:
     if name == "tidy":
         return [""]
     query = select(State.name).order_by(State.id)
     if name == "leases":
         has_runs = State.id.in_(select(Run.state_id).where(Run.status.in_(ACTIVE)))
-        query = query.where(or_(has_runs, State.lock_held, State.flushed != State.version))
+        unstored = State.id.in_(select(UnstoredPatch.state_id))
+        unmirrored = State.id.in_(select(Revision.state_id).filter_by(number=None)) & (State.behind == "")
+        query = query.where(
+            or_(has_runs, State.lock_held, State.flushed != State.version, unstored, unmirrored)
+        )
     return list(db.scalars(query))
 
 
 def _retry_lost(stack: Stack) -> None:
-    cutoff = now() - timedelta(seconds=stack.settings.job_seconds)
     with stack.database.read() as db:
-        lost = db.scalars(select(Job).where(Job.status == "running", Job.started_at < cutoff)).all()
+        overdue = _before(Job.started_at, stack.settings.job_seconds)
+        lost = db.scalars(select(Job).where(Job.status == "running", overdue)).all()
     for job in lost:
         with stack.database.write() as db:
-            jobs.record_failure(db, stack, job, "Its worker stopped, or it ran past POLYSTATE_JOB_SECONDS.")
-
-
-def _is_due() -> ColumnElement[bool]:
-    return (Job.status == "queued") & (Job.due_at <= now())
+            attempts.record_failure(
+                db, stack, job, "Its worker stopped, or it ran past POLYSTATE_JOB_SECONDS."
+            )
 
 
 def due_jobs(stack: Stack, *conditions: ColumnElement[bool]) -> list[int]:
     with stack.database.read() as db:
-        return list(db.scalars(select(Job.id).where(_is_due(), *conditions).order_by(Job.id).limit(100)))
+        return list(
+            db.scalars(select(Job.id).where(attempts.is_due(stack), *conditions).order_by(Job.id).limit(100))
+        )
 
 
 def _dispatch(stack: Stack) -> None:
     """A job that is still waiting is sent again, since Redis may have lost it."""
-    cutoff = now() - timedelta(seconds=min(stack.settings.sweep_seconds, 30))
-    if ids := due_jobs(stack, or_(Job.dispatched_at.is_(None), Job.dispatched_at < cutoff)):
+    long_ago = _before(Job.dispatched_at, min(stack.settings.sweep_seconds, 30))
+    if ids := due_jobs(stack, or_(Job.dispatched_at.is_(None), long_ago)):
         with stack.database.write() as db:
             db.execute(update(Job).where(Job.id.in_(ids)).values(dispatched_at=now()))
         for job_id in ids:

@@ -1,6 +1,7 @@
 """What the listings and the admin commands have in common."""
 
 import os
+import sys
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -13,7 +14,7 @@ from polystate._terraform import streams
 from polystate.cli import durations
 from polystate.cli.tables import say
 from polystate.coordinator import Coordinator
-from polystate_core.errors import Invalid, Locked
+from polystate_core.errors import Invalid, Locked, PolystateError
 from polystate_core.wire import Changes
 
 if TYPE_CHECKING:
@@ -165,3 +166,18 @@ def report(changes: Changes, *, dry_run: bool = False) -> None:
             say(f"  {mark} {address}")
     for note in changes.notes:
         say(streams.advised(note))
+
+
+approve_option = click.option(
+    "-auto-approve", "--auto-approve", "--yes", "approved", is_flag=True, help="Do not ask."
+)
+
+
+def confirm(question: str, otherwise: str) -> None:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise Invalid(
+            "There is no terminal to ask on.", "Nothing was changed.\nTo go ahead, add -auto-approve."
+        )
+    answer = click.prompt(f"{question} Only 'yes' goes ahead", default="", show_default=False, err=True)
+    if answer.strip() != "yes":
+        raise PolystateError(otherwise, "Nothing was changed.")

@@ -2,7 +2,7 @@
 
 from polystate_coordinator.api.roles import Allowed
 from polystate_coordinator.api.routing import Call, Routes
-from polystate_coordinator.services.access import access, oidc
+from polystate_coordinator.services.access import access, oidc, revocations
 from polystate_coordinator.web import source
 from polystate_core.listings import Identity, IssuedToken, NewToken, TokenRow
 from polystate_core.logins import BindingRow, LoggedIn, Login, NewBinding
@@ -31,7 +31,9 @@ def create_token(call: Call, asked: NewToken) -> IssuedToken:
 @routes.add("DELETE", "/v1/tokens/{token}", Allowed.ADMIN)
 def revoke_token(call: Call, token: str) -> TokenRow:
     """Revoke a token, by its id."""
-    return access.revoke(call.stack, call.actor, token)
+    row = access.revoke(call.stack, call.actor, token)
+    revocations.mark(call.stack)
+    return row
 
 
 @routes.add("GET", "/v1/bindings", Allowed.AUDITOR)
@@ -49,7 +51,9 @@ def bind(call: Call, asked: NewBinding) -> BindingRow:
 @routes.add("DELETE", "/v1/bindings/{number}", Allowed.ADMIN)
 def unbind(call: Call, number: int) -> BindingRow:
     """Remove a binding, and revoke the tokens that its jobs hold."""
-    return oidc.unbind(call.stack, call.actor, number)
+    row = oidc.unbind(call.stack, call.actor, number)
+    revocations.mark(call.stack, [row])
+    return row
 
 
 @routes.add("POST", "/v1/login", Allowed.ANYONE)

@@ -5,8 +5,9 @@ import logging
 import msgspec
 from flask import Response, g
 from sqlalchemy import exc
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import ClientDisconnected, HTTPException
 
+from polystate_coordinator.waits import TimedOut
 from polystate_core.errors import Invalid, NotFound, PolystateError, TooLarge, Unavailable
 from polystate_core.wire import ErrorReply, Problem
 
@@ -15,7 +16,9 @@ log = logging.getLogger(__name__)
 
 def render(failure: Exception) -> Response:
     error = _explained(failure)
-    status = (failure.code if isinstance(failure, HTTPException) else None) or error.status
+    status = (
+        failure.code if isinstance(failure, HTTPException) and error.status < 500 else None
+    ) or error.status
     body = msgspec.json.encode(ErrorReply(Problem(error.code, error.message, error.remedy)))
     response = Response(body, status, mimetype="application/json")
     if methods := getattr(failure, "valid_methods", None):
@@ -27,11 +30,15 @@ def render(failure: Exception) -> Response:
 
 def _explained(failure: Exception) -> PolystateError:
     match failure:
+        case TimedOut():
+            return failure  # it is logged already
         case Unavailable():
             log.warning(failure.message)
             return failure
         case PolystateError():
             return failure
+        case ClientDisconnected(__context__=TimeoutError()):
+            return Unavailable("The request stopped half way.", "Nothing was changed. Send it again.")
         case HTTPException(code=404):
             return NotFound("There is no such page or route.", "/v1/openapi.json lists the routes.")
         case HTTPException(code=413):

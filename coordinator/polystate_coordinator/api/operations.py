@@ -6,9 +6,9 @@ from flask import Response, current_app
 from polystate_coordinator.api import openapi
 from polystate_coordinator.api.roles import Allowed
 from polystate_coordinator.api.routing import Call, Routes
-from polystate_coordinator.services.admin import metrics
+from polystate_coordinator.services.admin import checks, metrics
 from polystate_coordinator.services.base import audit, jobs, webhooks
-from polystate_core.listings import EventRow, JobFilter, JobRow
+from polystate_core.listings import CheckRow, EventRow, JobFilter, JobRow
 from polystate_core.webhooks import IssuedWebhook, NewWebhook, WebhookRow
 
 routes = Routes()
@@ -26,7 +26,7 @@ def liveness(call: Call) -> Health:
 
 @routes.add("GET", "/healthz", Allowed.ANYONE)
 def readiness(call: Call) -> Health:
-    """Answer while the database and the storage do. No run needs Redis."""
+    """Answer while the database and the storage can be read and written. No run needs Redis."""
     call.stack.check_ready()
     return Health()
 
@@ -41,6 +41,12 @@ def describe_api(call: Call) -> bytes:
 def read_metrics(call: Call) -> Response:
     """Read the Prometheus metrics of the whole deployment."""
     return Response(metrics.render(call.stack), content_type="text/plain; version=0.0.4; charset=utf-8")
+
+
+@routes.add("GET", "/v1/check", Allowed.ADMIN)
+def check_service(call: Call) -> list[CheckRow]:
+    """Try all that the service depends on."""
+    return checks.run_all(call.stack)
 
 
 @routes.add("GET", "/v1/audit", Allowed.AUDITOR)

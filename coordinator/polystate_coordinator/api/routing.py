@@ -9,12 +9,12 @@ import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 import msgspec
 from flask import Response, request
 from msgspec import Meta
+from werkzeug.utils import cached_property
 
 from polystate_coordinator import logs
 from polystate_coordinator.api import roles
@@ -43,6 +43,7 @@ class Call:
     stack: Stack
     path: dict[str, Any]
 
+    # Not functools', which on Python 3.11 makes every request wait for the one that is at the database.
     @cached_property
     def caller(self) -> Caller:
         return access.authenticate(self.stack, _secret(), source())

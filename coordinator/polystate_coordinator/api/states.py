@@ -4,7 +4,7 @@ from polystate_coordinator.api.roles import Allowed
 from polystate_coordinator.api.routing import Call, Routes
 from polystate_coordinator.services.admin import checkup, owners, restore, sweeps, transfers
 from polystate_coordinator.services.base import jobs
-from polystate_coordinator.services.history import shared_file, states, versions
+from polystate_coordinator.services.history import mending, shared_file, states, versions
 from polystate_coordinator.services.ownership import conflicts, drift
 from polystate_coordinator.services.runs import recovery, runs
 from polystate_core import listings as rows
@@ -44,6 +44,12 @@ def pull_state(call: Call) -> bytes:
 def rebuild_state(call: Call) -> Changes:
     """Write a lost or damaged shared file again from its history."""
     return Changes(shared_file.rebuild(call.stack, call.state_id, call.actor))
+
+
+@routes.add("POST", f"{_STATE}/mend", Allowed.ADMIN)
+def mend_state(call: Call, asked: rows.Mending) -> Changes:
+    """Bring the records and the storage together again, after one of them was restored from a backup."""
+    return mending.mend(call.stack, call.state_id, call.actor, asked)
 
 
 @routes.add("POST", f"{_STATE}/finish-adoption", Allowed.ADMIN)

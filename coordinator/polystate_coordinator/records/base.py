@@ -3,15 +3,30 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, DateTime, Dialect, ForeignKey, Integer, MetaData, Text, TypeDecorator
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    ColumnElement,
+    DateTime,
+    Dialect,
+    ForeignKey,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+    and_,
+    func,
+    literal_column,
+)
 from sqlalchemy.orm import DeclarativeBase, mapped_column
+from sqlalchemy.sql import operators
+from sqlalchemy.sql.operators import OperatorType
 
+from polystate_coordinator.records.clock import now
 from polystate_core.listings import ConflictKind
 from polystate_core.wire import Mode, RunStatus
 
-
-def now() -> datetime:
-    return datetime.now(UTC)
+_INDEXED_CHARACTERS = 500
 
 
 class Instant(TypeDecorator[datetime]):
@@ -27,12 +42,36 @@ class Instant(TypeDecorator[datetime]):
         return value and value.replace(tzinfo=UTC)
 
 
+def start_of(column: Any) -> ColumnElement[str]:
+    """What is indexed of a `LongText`. PostgreSQL's indexes take about 2,700 bytes."""
+    return func.substr(column, literal_column("1"), literal_column(str(_INDEXED_CHARACTERS)))
+
+
+class LongText(TypeDecorator[str]):
+    """An address or a name of any length. A test for equality also tests its start, and so finds the index."""
+
+    impl = Text
+    cache_ok = True
+
+    class Comparator(TypeDecorator.Comparator[str]):
+        def operate(self, op: OperatorType, *other: Any, **options: Any) -> ColumnElement[Any]:
+            whole = super().operate(op, *other, **options)
+            if op is operators.eq and isinstance(other[0], str):
+                return and_(start_of(self.expr) == other[0][:_INDEXED_CHARACTERS], whole)
+            if op is operators.in_op:
+                return and_(start_of(self.expr).in_([each[:_INDEXED_CHARACTERS] for each in other[0]]), whole)
+            return whole
+
+    comparator_factory = Comparator
+
+
 # SQLite numbers rows by itself only in a column named exactly INTEGER.
 _WHOLE = BigInteger().with_variant(Integer(), "sqlite")
 
 Id = Annotated[int, mapped_column(_WHOLE, primary_key=True)]
 StateId = Annotated[int, mapped_column(_WHOLE, ForeignKey("states.id"))]
 ProjectId = Annotated[int, mapped_column(_WHOLE, ForeignKey("projects.id"))]
+Long = Annotated[str, mapped_column(LongText)]
 Created = Annotated[datetime, mapped_column(Instant, default=now)]
 
 

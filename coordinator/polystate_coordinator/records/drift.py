@@ -2,22 +2,22 @@
 
 from datetime import datetime
 
-from sqlalchemy import Index, UniqueConstraint
+from sqlalchemy import Index, UniqueConstraint, column
 from sqlalchemy.orm import Mapped, mapped_column
 
-from polystate_coordinator.records.base import Base, Id, ProjectId, StateId
+from polystate_coordinator.records.base import Base, Id, Long, ProjectId, StateId, start_of
 
 
 class Drift(Base):
     """One drifted instance. It is listed under whoever owns it now."""
 
     __tablename__ = "drifts"
-    __table_args__ = (Index(None, "state_id", "root"),)
+    __table_args__ = (Index("ix_drifts_root", "state_id", start_of(column("root"))),)
 
     id: Mapped[Id]
     state_id: Mapped[StateId]
     address: Mapped[str]
-    root: Mapped[str]
+    root: Mapped[Long]
 
 
 class DriftCheck(Base):

@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, Index, Text, UniqueConstraint, cast
+from sqlalchemy import ColumnElement, Index, Text, UniqueConstraint, cast, column
 from sqlalchemy.orm import Mapped, mapped_column
 
-from polystate_coordinator.records.base import Base, Created, Id, StateId
+from polystate_coordinator.records.base import Base, Created, Id, Long, StateId, start_of
 from polystate_core.listings import ConflictKind
 
 
@@ -41,6 +41,28 @@ class Version(Base):
         return cast(cls.projects, Text).contains(f'"{project}"', autoescape=True)
 
 
+class UnstoredPatch(Base):
+    """A version's patch, from its commit until the storage has it. So no transaction waits for a put."""
+
+    __tablename__ = "unstored_patches"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    state_id: Mapped[StateId]
+    data: Mapped[bytes]
+
+
+class Revision(Base):
+    """A change to what the mirror holds. The last one that it has taken stays, to recognise it by."""
+
+    __tablename__ = "revisions"
+
+    id: Mapped[Id]
+    state_id: Mapped[StateId] = mapped_column(index=True)
+    stamp: Mapped[str]  # random, since a restored database gives out its ids again
+    parts: Mapped[list[str] | None]  # None for all
+    number: Mapped[int | None]  # of the mirror that took it
+
+
 class Conflict(Base):
     __tablename__ = "conflicts"
     __table_args__ = (Index(None, "state_id", "status", "kind"),)
@@ -69,7 +91,8 @@ class Event(Base):
 
     __tablename__ = "events"
     __table_args__ = (
-        *(Index(None, column, "id") for column in ("state", "project", "actor", "kind", "root")),
+        *(Index(None, name, "id") for name in ("state", "project", "actor", "kind")),
+        Index("ix_events_root", start_of(column("root")), "id"),
         Index(None, "at"),
     )
 
@@ -80,6 +103,6 @@ class Event(Base):
     state: Mapped[str | None]
     project: Mapped[str | None]
     address: Mapped[str | None]
-    root: Mapped[str | None]
+    root: Mapped[Long | None]
     run: Mapped[str | None]
     detail: Mapped[str] = mapped_column(default="")

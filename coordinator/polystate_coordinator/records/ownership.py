@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import ForeignKey, Index, UniqueConstraint
+from sqlalchemy import ForeignKey, Index, UniqueConstraint, column
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from polystate_coordinator.records.base import Base, Created, Id, ProjectId, StateId
+from polystate_coordinator.records.base import Base, Created, Id, Long, ProjectId, StateId, start_of
 from polystate_core.rules.ownership import Owner
 from polystate_core.shares import Published
 from polystate_core.state.slices import Private
@@ -32,6 +32,9 @@ class State(Base):
     file_serial: Mapped[int]
     snapshot_version: Mapped[int]
     snapshot_key: Mapped[str]
+
+    # How the records and the mirror differ, while they do: "records" or "storage" is the older.
+    behind: Mapped[str] = mapped_column(default="")
 
     location: Mapped[str | None] = mapped_column(unique=True)  # the URL of a file adopted where it is
 
@@ -103,14 +106,17 @@ class Project(Base):
 
 class Claim(Base):
     __tablename__ = "claims"
-    __table_args__ = (Index(None, "state_id", "root"), Index(None, "project_id"))
+    __table_args__ = (
+        Index("ix_claims_root", "state_id", start_of(column("root"))),
+        Index(None, "project_id"),
+    )
 
     id: Mapped[Id]
     state_id: Mapped[StateId]
     project_id: Mapped[ProjectId]
     project: Mapped[Project] = relationship()
     address: Mapped[str]
-    root: Mapped[str]
+    root: Mapped[Long]
     since: Mapped[Created]
     # Registered or assigned ahead of its objects, so another branch's apply must not let it lapse.
     reserved: Mapped[bool] = mapped_column(default=False)
@@ -129,10 +135,15 @@ class Offer(Base):
 
 class Tombstone(Base):
     __tablename__ = "tombstones"
+    __table_args__ = (
+        Index("ix_tombstones_root", "state_id", start_of(column("root"))),
+        Index(None, "state_id", "project"),
+    )
 
     id: Mapped[Id]
-    state_id: Mapped[StateId] = mapped_column(index=True)
+    state_id: Mapped[StateId]
     address: Mapped[str]
+    root: Mapped[Long]  # empty if a coordinator of an earlier release placed it after the migration
     project: Mapped[str | None]  # whose objects were there
     version: Mapped[int | None]  # that took them away
     lifted_for: Mapped[list[str]] = mapped_column(default=list)
@@ -178,13 +189,13 @@ class Sighting(Base):
 
 class Share(Base):
     __tablename__ = "shares"
-    __table_args__ = (UniqueConstraint("state_id", "address"),)
+    __table_args__ = (Index("ix_shares_address", "state_id", start_of(column("address"))),)
 
     id: Mapped[Id]
     state_id: Mapped[StateId]
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"), index=True)
     project: Mapped[Project] = relationship()
-    address: Mapped[str]
+    address: Mapped[Long]
     grants: Mapped[list[str]]
     published: Mapped[bytes | None] = mapped_column(deferred=True)
     feeds: Mapped[list[str]] = mapped_column(default=list)  # the root blocks that its arguments come from
@@ -203,10 +214,10 @@ class Output(Base):
     """A project writes this root output. The earliest row for a name holds it in the shared file."""
 
     __tablename__ = "outputs"
-    __table_args__ = (Index(None, "state_id", "name"),)
+    __table_args__ = (Index("ix_outputs_name", "state_id", start_of(column("name"))),)
 
     id: Mapped[Id]
     state_id: Mapped[StateId]
     project_id: Mapped[ProjectId]
     project: Mapped[Project] = relationship()
-    name: Mapped[str]
+    name: Mapped[Long]

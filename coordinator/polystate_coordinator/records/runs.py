@@ -1,11 +1,11 @@
 """Runs, with their saved plans and uploads."""
 
 from datetime import datetime
-from functools import cached_property
 
 import msgspec
 from sqlalchemy import ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column, relationship
+from werkzeug.utils import cached_property
 
 from polystate_coordinator.records.base import Base, Created, Id, ProjectId, StateId
 from polystate_coordinator.records.ownership import Project
@@ -15,7 +15,12 @@ from polystate_core.wire import Mode, RunRequest, RunStatus
 
 class Run(Base):
     __tablename__ = "runs"
-    __table_args__ = (Index(None, "state_id", "status"), Index(None, "state_id", "number"))
+    __table_args__ = (
+        Index(None, "state_id", "status"),
+        Index(None, "state_id", "number"),
+        Index(None, "status"),
+        Index(None, "project_id", "number"),
+    )
 
     number: Mapped[Id]  # its place in the queue
     id: Mapped[str] = mapped_column(unique=True)
@@ -63,7 +68,7 @@ class Run(Base):
     created_at: Mapped[Created]
     heartbeat_at: Mapped[Created]
     started_at: Mapped[datetime | None]
-    waited: Mapped[float] = mapped_column(default=0.0)  # seconds, for its locks
+    waited: Mapped[float] = mapped_column(default=0.0)  # read only by release 1
     ended_at: Mapped[datetime | None]
 
     @cached_property
@@ -76,7 +81,11 @@ class Run(Base):
 
     @property
     def label(self) -> str:
-        return f"{self.project.name} (run {self.id} by {self.actor})"
+        return run_label(self.project.name, self.id, self.actor)
+
+
+def run_label(project: str, run_id: str, actor: str) -> str:
+    return f"{project} (run {run_id} by {actor})"
 
 
 class Plan(Base):
@@ -86,7 +95,7 @@ class Plan(Base):
     id: Mapped[Id]
     project_id: Mapped[ProjectId]
     hash: Mapped[str]
-    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"))
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), index=True)
     run: Mapped[Run] = relationship()
     record: Mapped[bytes]
     created_at: Mapped[Created]
@@ -122,5 +131,5 @@ class Upload(Base):
     key: Mapped[str | None]  # None once it has expired
     status: Mapped[str]  # committed, outdated, kept, recovered, discarded or resolved
     reason: Mapped[str] = mapped_column(default="")
-    seconds: Mapped[float] = mapped_column(default=0.0)  # from its arrival to its commit
+    seconds: Mapped[float] = mapped_column(default=0.0)  # read only by release 1
     created_at: Mapped[Created]

@@ -1,9 +1,11 @@
 """Which runs exclude each other, and whose turn it is."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from polystate_core.addresses import AddressSet
+from polystate_core.wire import RunStatus
 
 
 @dataclass(frozen=True)
@@ -26,18 +28,32 @@ class Locks:
         )
 
 
-def writer_waits_for(writer: Locks, running: Iterable[Locks], queued_earlier: Iterable[Locks]) -> list[str]:
-    """First come, first served: nobody passes a waiting writer that it excludes, so none starves."""
-    return [other.run for other in (*running, *queued_earlier) if writer.excludes(other)]
+class Writer(NamedTuple):
+    """A writing run in a state's queue. `status` is running, waiting, or unlocked while it is stopping."""
+
+    number: int
+    status: RunStatus
+    locks: Locks
+    words: str
 
 
-def plan_waits_for(plan: Locks, running: Iterable[Locks]) -> list[str]:
-    def needs(writer: Locks) -> Locks:
-        return replace(plan, uses=AddressSet(at for at in plan.uses if str(at) not in writer.untouched))
+def in_the_way(line: Sequence[Writer], locks: Locks, number: int, *, writes: bool) -> Iterator[Writer]:
+    """Lazily, since the first few are enough to tell a run why it waits."""
+    for other in line:
+        if other.status == "running":
+            is_ahead = locks.excludes(other.locks) if writes else _delays_plan(other.locks, locks)
+        elif other.status == "waiting":
+            # First come, first served: nobody passes a waiting writer that it excludes, so none starves.
+            is_ahead = writes and other.number < number and locks.excludes(other.locks)
+        else:
+            # Unlocking a run frees its own project. Whoever has been given its objects waits for its last write.
+            is_ahead = (
+                writes and other.locks.project != locks.project and other.locks.scope.overlaps(locks.scope)
+            )
+        if is_ahead and other.number != number:
+            yield other
 
-    return [writer.run for writer in running if needs(writer).is_affected_by(writer)]
 
-
-def heir_waits_for(writer: Locks, stopping: Iterable[Locks]) -> list[str]:
-    """Unlocking a run frees its own project. Whoever has been given its objects waits for its last write."""
-    return [run.run for run in stopping if run.project != writer.project and run.scope.overlaps(writer.scope)]
+def _delays_plan(writer: Locks, plan: Locks) -> bool:
+    needed = AddressSet(at for at in plan.uses if str(at) not in writer.untouched)
+    return replace(plan, uses=needed).is_affected_by(writer)

@@ -46,6 +46,11 @@ def mentions(checkout: Checkout) -> list[str]:
     ]
 
 
+def fewest_claims(checkout: Checkout) -> int:
+    """How many claims it asks for, as far as that shows without reading an address."""
+    return len({*checkout.declared} - {*checkout.uses} if checkout.owns is None else {*checkout.owns})
+
+
 def _asked_for(checkout: Checkout) -> tuple[AddressSet, AddressSet, AddressSet]:
     declared = AddressSet(map(parse_claim, checkout.declared))
     uses = _read_uses(checkout)

@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from polystate_coordinator.records import Base, Event, Schedule
 from polystate_coordinator.records.database import Database
 from polystate_coordinator.records.schema import migrate
+from polystate_coordinator.settings import Settings
 from polystate_core.errors import Invalid
 
 
@@ -21,11 +22,18 @@ def connect(request, tmp_path):
     """Each call stands for another process."""
     url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else ""
     opened = []
-    yield lambda: opened.append(Database(url, tmp_path)) or migrate(opened[-1]) or opened[-1]
+    yield (
+        lambda: (
+            opened.append(Database(Settings(str(tmp_path), database_url=url)))
+            or migrate(opened[-1])
+            or opened[-1]
+        )
+    )
     for database in opened:
         database.close()
 
 
+@pytest.mark.filterwarnings("ignore:.*expression-based index")  # only PostgreSQL can compare those
 def test_migrations_build_exactly_the_schema_of_the_records_even_when_started_together(connect):
     with ThreadPoolExecutor(3) as pool:
         database, *_ = pool.map(lambda _: connect(), range(3))

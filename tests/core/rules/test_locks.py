@@ -27,15 +27,25 @@ def test_which_writers_exclude_each_other(one, other, excluded):
     assert (one.excludes(other), other.excludes(one)) == (excluded, excluded)
 
 
+def waits_for(asker, *, writes=True, **by_status):
+    line = [
+        locks.Writer(number, status, other, other.run)
+        for number, (status, other) in enumerate(by_status.items())
+    ]
+    return [each.words for each in locks.in_the_way(line, asker, len(line), writes=writes)]
+
+
 def test_writer_passes_no_waiting_writer_that_it_excludes():
     late = run("late", "module.late", uses="module.base")
-    assert locks.writer_waits_for(late, running=[USER], queued_earlier=[]) == []
-    assert locks.writer_waits_for(late, running=[USER], queued_earlier=[OWNER]) == ["owner"]
+    assert waits_for(late, running=USER) == []
+    assert waits_for(late, running=USER, waiting=OWNER) == ["owner"]
+    assert not any(locks.in_the_way([locks.Writer(2, "waiting", OWNER, "")], late, 1, writes=True))
 
 
 def test_plan_waits_for_the_owner_of_what_it_uses_but_not_for_its_users():
-    assert locks.plan_waits_for(USER, [OWNER]) == ["owner"]
-    assert locks.plan_waits_for(OWNER, [USER]) == []
+    assert waits_for(USER, writes=False, running=OWNER) == ["owner"]
+    assert waits_for(USER, writes=False, waiting=OWNER) == []
+    assert waits_for(OWNER, writes=False, running=USER) == []
 
 
 @pytest.mark.parametrize(
@@ -43,4 +53,4 @@ def test_plan_waits_for_the_owner_of_what_it_uses_but_not_for_its_users():
     [(run("heir", "module.base"), True), (run("o2", "module.base"), False), (USER, False)],
 )
 def test_only_a_new_owner_waits_for_an_unlocked_run(writer, waits):
-    assert locks.heir_waits_for(writer, [OWNER]) == ["owner"] * waits
+    assert waits_for(writer, unlocked=OWNER) == ["owner"] * waits

@@ -1,6 +1,5 @@
 """`polystate admin`: changing who owns what, and putting a state right. It calls only `Coordinator`."""
 
-import sys
 import time
 from typing import Any
 
@@ -19,8 +18,8 @@ from polystate.cli.options import (
 )
 from polystate.cli.tables import Columns, count, say, show
 from polystate.coordinator import Coordinator
-from polystate_core.errors import Invalid, PolystateError, Unavailable
-from polystate_core.listings import Assignment, Forgetting, JobRow, Restore, Retirement, Sweep
+from polystate_core.errors import PolystateError, Unavailable
+from polystate_core.listings import Assignment, CheckRow, Forgetting, JobRow, Restore, Retirement, Sweep
 
 
 @click.group(commands=[states.states, access.token, access.oidc, webhooks.webhook])
@@ -136,7 +135,9 @@ def _swept(coordinator: Coordinator, state: str, timeout: float) -> Sweep:
                 "It is not cancelled. Check that `polystate worker` is running, and see `polystate admin jobs`.",
             )
         if waited > 5 and not warned:
-            say(f"Waiting: job {job.id} is {job.status}.", err=True)
+            say(
+                f"Waiting: job {job.id} is {job.status}. If it stays so, run: polystate admin check", err=True
+            )
             warned = True
         time.sleep(min(0.1 + waited / 10, 1.0))
         job = coordinator.job(job.id)
@@ -151,7 +152,7 @@ def _swept(coordinator: Coordinator, state: str, timeout: float) -> Sweep:
     "--undo", type=options.NUMBER, metavar="N", help="The version to undo: a sweep's, or an older copy's."
 )
 @click.option("--dry-run", is_flag=True, help="Only show the preview.")
-@click.option("-auto-approve", "--auto-approve", "--yes", "approved", is_flag=True, help="Do not ask.")
+@options.approve_option
 @options.dependents_option
 @options.duplicates_option
 @lock_timeout_option
@@ -177,7 +178,7 @@ def restore(
     if dry_run:
         return
     if not approved:
-        _confirm()
+        options.confirm("Restore it?", "The restore was cancelled.")
     agreed = replace(asked, dry_run=False, previewed_at=preview.version)
     done = when_unlocked(lambda: coordinator.restore(state, agreed), lock_timeout)
     for note in done.notes:
@@ -185,16 +186,22 @@ def restore(
             say(note)
 
 
-def _confirm() -> None:
-    if not (sys.stdin and sys.stdin.isatty()):
-        raise Invalid(
-            "There is no terminal to ask on.", "Nothing was changed.\nTo go ahead, add -auto-approve."
+@admin.command()
+@json_option
+def check(as_json: bool) -> None:
+    """Try all that the service depends on, and say how to mend what fails."""
+    rows = connect().check()
+    columns: Columns[CheckRow] = {
+        "check": lambda row: row.name,
+        "result": lambda row: "ok" if row.ok else "FAILED",
+        "detail": lambda row: row.detail if row.ok else "see below",
+    }
+    show(rows, columns, as_json=as_json, empty="")
+    if failed := [row for row in rows if not row.ok]:
+        raise PolystateError(
+            f"{count(len(failed), 'check')} failed.",
+            "\n".join(f"{row.name}: {row.detail}\n  {row.remedy}" for row in failed),
         )
-    if (
-        click.prompt("Restore it? Only 'yes' goes ahead", default="", show_default=False, err=True).strip()
-        != "yes"
-    ):
-        raise PolystateError("The restore was cancelled.", "Nothing was changed.")
 
 
 @admin.command()

@@ -5,10 +5,11 @@ from typing import BinaryIO, get_args
 
 import click
 
+from polystate.cli import options
 from polystate.cli.options import connect, json_option, lock_timeout_option, report, when_unlocked
-from polystate.cli.tables import Columns, say, show
+from polystate.cli.tables import Columns, count, say, show
 from polystate_core.errors import Invalid
-from polystate_core.listings import LockMode, NewState, StateRow
+from polystate_core.listings import LockMode, Mending, NewState, StateRow
 
 
 @click.group("state")
@@ -41,6 +42,8 @@ def create(
     else:
         row = connect().create_state(NewState(name, at, lock or "tflock", dynamodb_table))
     say(f"Created state {row.name}.")
+    if known := connect().projects(name):
+        say(f"The storage remembered it, so {count(len(known), 'project')} came back with all that they own.")
     if row.adopting:
         say(f"Give each module an owner:  polystate admin assign ADDRESS PROJECT --state {name}")
         say(f"When all have one:          polystate admin state finish-adoption {name}")
@@ -58,7 +61,10 @@ def list_(as_json: bool) -> None:
         "location": lambda row: row.location,
     }
     empty = "There is no state. Create one: polystate admin state create NAME"
-    show(connect().states(), columns, as_json=as_json, empty=empty)
+    rows = connect().states()
+    show(rows, columns, as_json=as_json, empty=empty)
+    for row in (each for each in rows if each.behind):
+        say(f"The records and the storage differ. Run: polystate admin state mend {row.name}", err=True)
 
 
 @states.command()
@@ -75,6 +81,27 @@ def rebuild(name: str, lock_timeout: float) -> None:
     """Write a lost or damaged shared file again from its history."""
     coordinator = connect()
     report(when_unlocked(lambda: coordinator.rebuild_state(name), lock_timeout))
+
+
+@states.command()
+@click.argument("name")
+@click.option("--keep-records", is_flag=True, help="Keep the database's ownership, even if it is the older.")
+@click.option("--dry-run", is_flag=True, help="Only show the preview.")
+@options.approve_option
+def mend(name: str, keep_records: bool, dry_run: bool, approved: bool) -> None:
+    """After a restore from a backup, take ownership and published shares back from the storage.
+
+    It changes no object, in the state or outside it.
+    """
+    coordinator = connect()
+    preview = coordinator.mend_state(name, Mending(keep_records, dry_run=True))
+    report(preview, dry_run=dry_run)
+    if dry_run or preview.version is None:
+        return
+    if not approved:
+        options.confirm("Mend it?", "The state was not mended.")
+    coordinator.mend_state(name, Mending(keep_records))
+    say(f"State {name} is mended.")
 
 
 @states.command("finish-adoption")

@@ -100,7 +100,7 @@ def create(stack: Stack, actor: str, asked: NewToken) -> IssuedToken:
         raise Invalid(
             f"A token with the {asked.role} role is for one project.", "Give --state and --project."
         )
-    with changing(stack, states.find(stack, asked.state), actor) as txn:
+    with changing(stack, states.find(stack, asked.state), actor, contents=False) as txn:
         projects.ensure(txn, asked.project).retired = False
         return issue(txn.db, actor, asked)
 
@@ -154,7 +154,7 @@ def end_revoked_runs(stack: Stack, actor: str) -> None:
             select(Run.state_id).where(Run.status.in_(run_rules.ACTIVE), Run.superseded).distinct()
         ).all()
     for state_id in busy:
-        with changing(stack, state_id, actor) as txn:
+        with changing(stack, state_id, actor, contents=False) as txn:
             leases.lapse(txn)
 
 

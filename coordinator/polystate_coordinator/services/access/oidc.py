@@ -34,7 +34,7 @@ def bind(stack: Stack, actor: str, asked: NewBinding) -> BindingRow:
             "Add --apply-branch NAME.",
         )
     same = {"state": asked.state, "project": asked.project, "issuer": issuer, "repo_id": asked.repo_id}
-    with changing(stack, states.find(stack, asked.state), actor) as txn:
+    with changing(stack, states.find(stack, asked.state), actor, contents=False) as txn:
         projects.ensure(txn, asked.project).retired = False
         binding = txn.db.scalars(select(Binding).filter_by(**same)).first() or Binding(**same)
         binding.provider, binding.audience = asked.provider, asked.audience

@@ -1,7 +1,6 @@
 """Bringing back the writes that left the shared file when an older copy was put over it."""
 
 from polystate_coordinator.records import Conflict, Output, Version
-from polystate_coordinator.services.base import ledger
 from polystate_coordinator.services.base.transactions import Txn
 from polystate_coordinator.services.history import outside, versions
 from polystate_coordinator.services.ownership import claims, conflicts, leases, projects
@@ -22,7 +21,7 @@ def reported(txn: Txn, version: Version) -> list[Conflict]:
 
 def bring_back(txn: Txn, version: Version, losses: list[Conflict], notes: list[str]) -> Summary:
     """Only at those conflicts' addresses: elsewhere the copy may hold a plain repo's own work."""
-    [(_, written)] = ledger.patches_of(txn.stack, [version])
+    [(_, written)] = txn.patches_of([version])
     places = AddressSet.parse(each.address for each in losses)
     patch, newer = reverted(written, txn.tfstate, places, {row.name for row in txn.rows(Output)})
     notes += [f"{address} has been written since, and stays as it is." for address in newer]

@@ -1,6 +1,7 @@
 """Prometheus metrics. They are counted in the database, so every process gives the same answer."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
@@ -9,7 +10,9 @@ from prometheus_client.registry import Collector
 from sqlalchemy import ColumnElement, Select, case, func, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from polystate_coordinator.records import Conflict, Event, Job, Run, Sighting, State, Upload
+from polystate_coordinator import waits
+from polystate_coordinator.records import Conflict, Event, Job, Run, Sighting, State, Tally
+from polystate_coordinator.services.base import pulse, tallies
 from polystate_coordinator.services.base.transactions import SYSTEM, Txn
 from polystate_coordinator.services.ownership import drift
 from polystate_coordinator.stack import Stack
@@ -17,16 +20,18 @@ from polystate_core.rules import runs as run_rules
 
 _Query = Select[*tuple[Any, ...]]
 
-_WAITS = (0.1, 1, 5, 15, 60, 300, 900)
-_COMMITS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
-
 
 def render(stack: Stack) -> bytes:
     registry = CollectorRegistry()
+    workers = sum(each.role == "worker" and not each.problem for each in pulse.live(stack))
     with stack.database.read() as db:
-        registry.register(_Records(db))
+        registry.register(_Records(db, workers))
         registry.register(_Drift(stack, db))
         return generate_latest(registry)
+
+
+def _tallies(name: str) -> _Query:
+    return select(Tally.state, Tally.label, Tally.amount).filter_by(name=name)
 
 
 def _per_state(table: Any, *columns: Any) -> _Query:
@@ -54,18 +59,13 @@ class _Drift(Collector):
 
 
 class _Records(Collector):
-    def __init__(self, db: Session) -> None:
-        self._db = db
+    def __init__(self, db: Session, workers: int) -> None:
+        self._db, self._workers = db, workers
 
     def collect(self) -> Iterator[Metric]:
-        # An abandoned run can resume, so only the audit trail's count of them never falls.
-        ended = select(Event.state, func.substr(Event.kind, 5), func.count()).group_by(
-            Event.state, Event.kind
-        )
-        endings = [f"run.{each}" for each in run_rules.ENDED]
         yield self._family(
             CounterMetricFamily("polystate_runs", "Runs that have ended.", labels=["state", "status"]),
-            ended.where(Event.kind.in_(endings)),
+            _tallies("runs"),
         )
         yield self._family(
             GaugeMetricFamily(
@@ -97,28 +97,33 @@ class _Records(Collector):
             GaugeMetricFamily("polystate_queued_jobs", "Jobs that wait for a worker.", labels=[]),
             select(func.count()).where(Job.status == "queued"),
         )
-        started = Run.writes & Run.started_at.is_not(None)
-        yield self._histogram("lock_wait", "How long writers waited.", Run.waited, started, _WAITS)
-        yield self._histogram(
-            "commit", "From an upload to its commit.", Upload.seconds, Upload.seconds > 0, _COMMITS
+        yield self._family(
+            GaugeMetricFamily("polystate_mismatched", "1 until the state is mended.", labels=["state"]),
+            select(State.name, case((State.behind == "", 0), else_=1)),
         )
+        timeouts = CounterMetricFamily(
+            "polystate_timeouts", "Waits that reached their bound.", labels=["part"]
+        )
+        counted = {part: amount for _, part, amount in self._db.execute(_tallies("timeouts"))}
+        for part in waits.PARTS:
+            timeouts.add_metric([part], counted.get(part, 0))
+        yield timeouts
+        yield GaugeMetricFamily("polystate_workers", "Live workers that reach Redis.", self._workers)
+        yield self._histogram("lock_wait", "How long writers waited.")
+        yield self._histogram("commit", "From an upload to its commit.")
 
     def _family(self, family: CounterMetricFamily | GaugeMetricFamily, query: _Query) -> Metric:
         for *labels, value in self._db.execute(query):
             family.add_metric(labels, value)
         return family
 
-    def _histogram(
-        self,
-        name: str,
-        text: str,
-        seconds: InstrumentedAttribute[float],
-        counted: ColumnElement[bool],
-        bounds: tuple[float, ...],
-    ) -> Metric:
+    def _histogram(self, name: str, text: str) -> Metric:
         family = HistogramMetricFamily(f"polystate_{name}_seconds", text, labels=["state"])
-        within = [func.count(case((seconds <= bound, 1))) for bound in bounds]
-        query = _per_state(seconds.class_, func.sum(seconds), *within, func.count()).where(counted)
-        for state, total, *counts in self._db.execute(query):
-            family.add_metric([state], list(zip([*map(str, bounds), "+Inf"], counts, strict=True)), total)
+        by_state: dict[str, dict[str, float]] = {}
+        for state, label, amount in self._db.execute(_tallies(name)):
+            by_state.setdefault(state, {})[label] = amount
+        labels = [*map(str, tallies.BOUNDS[name]), tallies.ABOVE]
+        for state, amounts in by_state.items():
+            counts = accumulate(amounts.get(label, 0) for label in labels)
+            family.add_metric([state], list(zip(labels, counts, strict=True)), amounts[tallies.SUM])
         return family

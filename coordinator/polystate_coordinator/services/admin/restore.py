@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from polystate_coordinator.records import Conflict, Event, Project, Version
 from polystate_coordinator.services.admin import lost_writes
 from polystate_coordinator.services.base import ledger
-from polystate_coordinator.services.base.transactions import Txn
+from polystate_coordinator.services.base.transactions import Txn, reading
 from polystate_coordinator.services.history import shared_file, versions
 from polystate_coordinator.services.ownership import claims, conflicts, gate, leases, outputs, projects, uses
 from polystate_coordinator.stack import Stack
@@ -32,7 +32,13 @@ def restore(stack: Stack, state_id: int, actor: str, asked: Restore) -> Changes:
     consent = gate_rules.consent(
         Kind.DROP, allow_dependents=asked.allow_dependents, allow_duplicates=asked.allow_duplicates
     )  # the preview names what it drops
+    with reading(stack, state_id, contents=False) as txn:
+        needed = (
+            _later(txn, asked.project, asked.version or 0) if asked.project else [_version(txn, asked.undo)]
+        )
+    fetched = ledger.fetch(stack, needed)
     with shared_file.editing(stack, state_id, actor, dry_run=asked.dry_run) as txn:
+        txn.fetched = fetched
         notes, before = list[str](), txn.state.version
         with gate.judging(txn, consent, notes) as facts:
             if asked.project and asked.version:
@@ -56,6 +62,10 @@ def _version(txn: Txn, number: int | None) -> Version:
     raise NotFound(f"State {txn.state.name} has no version {number}.", "`polystate history` lists them.")
 
 
+def _later(txn: Txn, project: str, number: int) -> list[Version]:
+    return txn.rows(Version, Version.number > number, Version.concerns(project))
+
+
 def _forgotten_at(txn: Txn, sweep: Version) -> datetime:
     """From then on, what the sweep pruned may have been imported somewhere else."""
     given_up = select(Event.root, Event.at).where(
@@ -71,7 +81,7 @@ def _undo(txn: Txn, sweep: Version, notes: list[str]) -> Summary:
             f"Version {sweep.number} was not written by a sweep, nor by an older copy of the shared file.",
             "To take back a project's write, give --project and --version.",
         )
-    [(_, pruned)] = ledger.patches_of(txn.stack, [sweep])
+    [(_, pruned)] = txn.patches_of([sweep])
     patch = rewinding.unprune(txn.tfstate, pruned, claims.owners(txn))
     if not patch.entries:
         notes.append("All that the sweep pruned is back already.")
@@ -85,14 +95,14 @@ def _undo(txn: Txn, sweep: Version, notes: list[str]) -> Summary:
 
 def _rewind(txn: Txn, project: Project, asked: Restore, altered: AddressSet, notes: list[str]) -> Summary:
     target = _version(txn, asked.version)
-    later = txn.rows(Version, Version.number > target.number, Version.concerns(project.name))
+    later = _later(txn, project.name, target.number)
     if asked.previewed_at and any(version.number > asked.previewed_at for version in later):
         raise StalePlan(
             f"{project.name}'s part has changed since the preview.", f"{NOTHING_CHANGED}\nTry again."
         )
     changes = (
         Later(patch, is_own=version.project == project.name, is_outside=version.kind == "outside")
-        for version, patch in ledger.patches_of(txn.stack, reversed(later))
+        for version, patch in txn.patches_of(reversed(later))
     )
     since = Since.of(project.name, changes, ledger.moves_since(txn.db, txn.state.id, target.number), altered)
     private = since.private or project.private

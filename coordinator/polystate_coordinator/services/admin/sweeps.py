@@ -53,8 +53,10 @@ def _survey(txn: Txn) -> _Survey:
             str(each.address), each.kind, each.owner, verdict.value, reason, each.objects, first_seen, due
         )
         survey.found.append((each, row))
-        if due and due <= txn.now:
+        if due and due <= txn.now and not txn.state.behind:
             (survey.held if busy.overlapping(each.address) else survey.due).append(each)
+    if problem := gate.mismatch(txn.state):
+        survey.notes.append(f"{problem.message} {problem.remedy}")
     return survey
 
 
@@ -74,8 +76,9 @@ def sweep(stack: Stack, state_id: int, actor: str) -> Sweep:
     with changing(stack, state_id, actor) as txn:
         leases.lapse(txn)
         survey = _survey(txn)
-        _remember(txn, survey)
-        _close_unowned(txn, survey)
+        if not txn.state.behind:
+            _remember(txn, survey)
+            _close_unowned(txn, survey)
         drift.tell_overdue(txn)
     if not survey.due:
         return survey.result()

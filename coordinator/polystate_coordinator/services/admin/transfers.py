@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from sqlalchemy import delete
 
 from polystate_coordinator.records import Binding, Conflict, Forgotten, Offer, Project, Run, Token
-from polystate_coordinator.services.access import access
+from polystate_coordinator.services.access import access, revocations
 from polystate_coordinator.services.access.access import Caller
 from polystate_coordinator.services.base import jobs
 from polystate_coordinator.services.base.transactions import Txn, changing
@@ -41,11 +41,12 @@ from polystate_core.wording import NOTHING_CHANGED, shell_word
 def register(stack: Stack, state_id: int, caller: Caller, name: str, asked: Registration) -> Changes:
     origin, checkout = asked.origin.without_credentials(), asked.checkout
     asker = Party(name, origin.repo, origin.branch, origin.commit, origin.ci_url)
+    claims.check_request(stack, name, checkout)
     with _asking(stack, state_id, caller, asker, dry_run=asked.dry_run) as txn:
         project = projects.ensure(txn, name)
         view = claims.view(txn, project, [], may_adopt=caller.role == "admin", checkout=checkout)
         computed = scopes.compute_scope(view, checkout, revive=True)
-        claims.check_count(txn, project, len(computed.wanted))
+        claims.check_count(stack, name, len(computed.wanted))
         leases.require_free(txn, [each for each in computed.wanted if not view.mine.covers(each)], name)
         consent = gate_rules.consent(
             allow_dependents=asked.allow_dependents
@@ -63,7 +64,7 @@ def register(stack: Stack, state_id: int, caller: Caller, name: str, asked: Regi
             if any(map(txn.tfstate.live, computed.scope)):
                 uses.presume_current(project, Outputs(txn))
             is_declared = scopes.declares(checkout, computed.wanted, asked.inside)
-            notes += tombstones.lift(txn, name, is_declared)
+            notes += tombstones.lift(txn, name, computed.wanted.roots, is_declared)
             notes += shares.grant(txn, project, checkout, computed.scope, explicit=True)
             notes += claims.lapse(txn, project, computed.wanted, reserved_too=True)
         conflicts.close_passed(txn, asker, Cause.REQUEST_PASSED)
@@ -230,7 +231,7 @@ def assign(stack: Stack, state_id: int, actor: str, asked: Assignment) -> Change
                 address.contains(tombstone) and txn.tfstate.holds(tombstone)
             )
 
-        return Changes(notes + tombstones.lift(txn, asked.project, is_meant))
+        return Changes(notes + tombstones.lift(txn, asked.project, {address.root}, is_meant))
 
 
 def forget(stack: Stack, state_id: int, actor: str, asked: Forgetting) -> Changes:
@@ -274,7 +275,11 @@ def retire(stack: Stack, state_id: int, actor: str, name: str, asked: Retirement
 def _end_access(txn: Txn, project: Project) -> None:
     state = txn.state.name
     access.revoke_where(txn.db, txn.actor, Token.state == state, Token.project == project.name)
-    txn.db.execute(delete(Binding).filter_by(state=state, project=project.name))
-    txn.db.execute(delete(Offer).filter_by(state_id=txn.state.id, recipient=project.name))
+    bindings = txn.db.scalars(
+        delete(Binding).filter_by(state=state, project=project.name).returning(Binding)
+    ).all()
+    txn.after_commit.append(lambda: revocations.mark(txn.stack, bindings))
+    for offer in txn.rows(Offer, Offer.recipient == project.name):
+        txn.db.delete(offer)
     for run in txn.rows(Run, Run.project_id == project.id, Run.status == "waiting"):
         leases.end(txn, run, "cancelled")

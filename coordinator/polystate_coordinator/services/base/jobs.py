@@ -34,7 +34,7 @@ def enqueue(txn: Txn, name: JobName, actor: str = SYSTEM) -> Job:
 
 
 def request_sweep(stack: Stack, state_id: int, actor: str) -> JobRow:
-    with changing(stack, state_id, actor) as txn:
+    with changing(stack, state_id, actor, contents=False) as txn:
         return _row(enqueue(txn, "sweep", actor))
 
 
@@ -58,4 +58,8 @@ def listing(stack: Stack, asked: JobFilter) -> list[JobRow]:
 
 def _row(job: Job) -> JobRow:
     result = msgspec.json.decode(job.result, type=Sweep) if job.result else None
-    return JobRow(job.id, job.name, job.subject, job.status, job.attempts, job.created_at, job.error, result)
+    cancelled = job.status == "cancelled"
+    status = "failed" if cancelled else job.status  # protocol 1 has no word for it
+    return JobRow(
+        job.id, job.name, job.subject, status, job.attempts, job.created_at, job.error, result, cancelled
+    )

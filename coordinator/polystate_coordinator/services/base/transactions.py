@@ -1,25 +1,33 @@
 """A transaction on one state's records."""
 
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, event, inspect, select
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from polystate_coordinator.cache import Cached
-from polystate_coordinator.records import Base, State, now
-from polystate_coordinator.services.base import audit, ledger, webhooks
+from polystate_coordinator.records import Base, Claim, Drift, State, Tombstone, Version, now
+from polystate_coordinator.services.base import audit, ledger, mirror, parts, webhooks
 from polystate_coordinator.stack import Stack
 from polystate_core.addresses import Address
+from polystate_core.errors import PolystateError
+from polystate_core.state.patches import Patch
 from polystate_core.state.statefile import StateFile
 
+log = logging.getLogger(__name__)
+
 SYSTEM = "polystate"
+MOST_LISTED = 500  # past this, reading all rows is cheaper than listing the wanted ones in a query
 
 Row = TypeVar("Row", bound=Base)
+Rooted = TypeVar("Rooted", Claim, Drift, Tombstone)
 
 
 @dataclass
@@ -30,6 +38,8 @@ class Txn:
     actor: str
     now: datetime = field(default_factory=now)
     contents: Cached | None = None
+    pulses: Sequence[datetime] | None = None  # the coordinators', once `leases` has read them
+    fetched: Mapping[str, bytes] = field(default_factory=dict)  # blobs that were read ahead, by key
     dry_run: bool = False
     after_commit: list[Callable[[], object]] = field(default_factory=list)
 
@@ -39,10 +49,21 @@ class Txn:
             self.contents = ledger.current(self.stack, self.state.id, self.db)
         return self.contents.file
 
+    def blob(self, key: str) -> bytes:
+        return self.fetched.get(key) or self.stack.storage.get(key)[0]
+
+    def patches_of(self, versions: Iterable[Version]) -> Iterator[tuple[Version, Patch]]:
+        return ledger.patches_of(self.stack, self.db, versions, self.fetched)
+
     def rows(self, table: type[Row], *conditions: ColumnElement[bool]) -> list[Row]:
         """This state's rows of a table, oldest first."""
         query = select(table).filter_by(state_id=self.state.id).where(*conditions)
-        return list(self.db.scalars(query.order_by(*table.__table__.primary_key)))
+        # Asked to sort, a database may walk the whole table in that order.
+        return sorted(self.db.scalars(query), key=lambda row: inspect(row).identity or ())
+
+    def rows_under(self, table: type[Rooted], roots: Collection[str]) -> list[Rooted]:
+        listed = [table.root.in_(roots)] if len(roots) < MOST_LISTED else []
+        return [row for row in self.rows(table, *listed) if row.root in roots]
 
     def audit(
         self,
@@ -53,7 +74,7 @@ class Txn:
         address: Address | str | None = None,
         run: str | None = None,
     ) -> None:
-        event = audit.record(
+        recorded = audit.record(
             self.db,
             kind,
             self.actor,
@@ -64,27 +85,51 @@ class Txn:
             run=run,
         )
         self.after_commit += [
-            partial(self.stack.queue.dispatch, job) for job in webhooks.deliveries(self.db, event)
+            partial(self.stack.queue.dispatch, job) for job in webhooks.deliveries(self.db, recorded)
         ]
 
 
 @contextmanager
-def changing(stack: Stack, state_id: int, actor: str, *, dry_run: bool = False) -> Iterator[Txn]:
+def changing(
+    stack: Stack, state_id: int, actor: str, *, contents: bool = True, dry_run: bool = False
+) -> Iterator[Txn]:
     """Holds the records' mutex: the state's row on PostgreSQL, the whole database on SQLite.
 
-    A dry run does all the same work, and is rolled back.
+    So the storage is called only before it and after it. A dry run does all the same work, and is rolled back.
     """
-    with stack.database.local_lock(f"state {state_id}"), stack.database.write() as db:
-        state = db.get_one(State, state_id, with_for_update={"key_share": True})
-        txn = Txn(stack, db, state, actor, dry_run=dry_run)
-        yield txn
-        if dry_run:
-            db.rollback()
-            return
-    if txn.contents:
-        stack.cache.put(state_id, txn.contents)
+    database, touched = stack.database, set[str | int]()
+    turn = f"state-{state_id}"
+    # On SQLite a mutex keeps other processes from adding a version between the loading and the transaction.
+    with database.mutex(turn) if database.is_sqlite else database.local_lock(turn):
+        loaded = ledger.current(stack, state_id) if contents else None
+        with database.write() as db:
+            state = db.get_one(State, state_id, with_for_update={"key_share": True})
+            txn = Txn(stack, db, state, actor, dry_run=dry_run)
+            txn.contents = loaded if loaded and loaded.file.serial == state.version else None
+            event.listen(db, "after_flush", lambda *_: touched.update(parts.touched(db)))
+            version = state.version
+            yield txn
+            if dry_run:
+                db.rollback()
+                return
+            db.flush()
+            if touched:
+                mirror.revise(db, state_id, touched)
+        if txn.contents:
+            stack.cache.put(state_id, txn.contents)
     for action in txn.after_commit:
         action()
+    # The change is committed. What the storage does not take now, the job that marks lapsed leases brings it.
+    try:
+        if state.version != version:
+            ledger.store_patches(stack, state_id)
+        if touched:
+            mirror.catch_up(stack, state_id, state.name)
+    except (PolystateError, SQLAlchemyError) as problem:
+        reason = problem.message if isinstance(problem, PolystateError) else type(problem).__name__
+        log.warning(
+            "The storage is not up to date with state %s, and will be tried again: %s", state.name, reason
+        )
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import secrets
 from typing import get_args
 from urllib.parse import urlsplit
 
-from sqlalchemy import or_, select
+from sqlalchemy import or_, select, update
 from sqlalchemy.orm import Session
 
 from polystate_coordinator.records import Event, Job, State, Webhook
@@ -50,6 +50,8 @@ def remove(stack: Stack, actor: str, hook_id: int) -> WebhookRow:
         if hook is None:
             raise NotFound(f"There is no webhook {hook_id}.", "`polystate admin webhook list` shows them.")
         db.delete(hook)
+        undelivered = update(Job).where(Job.name == "webhook", Job.subject.startswith(f"{hook.id}/"))
+        db.execute(undelivered.where(Job.status == "queued").values(status="cancelled", error=None))
         audit.record(db, "webhook.removed", actor, f"#{hook.id} to {host_of(hook.url)}", state=hook.state)
         return _row(hook)
 

@@ -18,14 +18,14 @@ def take_lock(stack: Stack, state: State) -> None:
     if lock is None:
         return
     # Recorded first, so that a lock taken just before a crash is known, and released later.
-    with changing(stack, state.id, SYSTEM) as txn:
+    with changing(stack, state.id, SYSTEM, contents=False) as txn:
         if not txn.state.lock_held and (txn.state.lock_busy_since is None or _turn_is_over(txn)):
             txn.state.lock_busy_since = txn.now
         txn.state.lock_held = True
     try:
         lock.acquire(now())
     except Locked:
-        with changing(stack, state.id, SYSTEM) as txn:
+        with changing(stack, state.id, SYSTEM, contents=False) as txn:
             txn.state.lock_busy_since = None  # plain Terraform is having its turn
         raise
 
@@ -34,7 +34,7 @@ def release_lock_if_idle(stack: Stack, state: State) -> None:
     lock = stack.native_lock(state) if state.lock_held else None
     if lock is None:
         return
-    with changing(stack, state.id, SYSTEM) as txn:
+    with changing(stack, state.id, SYSTEM, contents=False) as txn:
         leases.lapse(txn)
         # A put that failed half way may have left the file unreadable to plain Terraform, so keep the lock.
         busy = leases.running_writers(txn) or (
@@ -42,7 +42,7 @@ def release_lock_if_idle(stack: Stack, state: State) -> None:
         )
     if not busy:
         lock.release()
-        with changing(stack, state.id, SYSTEM) as txn:
+        with changing(stack, state.id, SYSTEM, contents=False) as txn:
             txn.state.lock_held, txn.state.lock_released_at = False, txn.now
 
 

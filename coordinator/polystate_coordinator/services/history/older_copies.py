@@ -1,7 +1,7 @@
 """Which recorded versions left the shared file when an older copy was put over it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache, partial
+from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -9,7 +9,6 @@ from sqlalchemy import Text, cast, select
 from sqlalchemy.orm import undefer
 
 from polystate_coordinator.records import Version
-from polystate_coordinator.services.base import ledger
 from polystate_coordinator.services.base.transactions import Txn
 from polystate_coordinator.services.ownership import claims
 from polystate_core.addresses import Address, AddressSet, parse
@@ -42,10 +41,10 @@ def losses(txn: Txn, patch: Patch, altered: Iterable[Address], flushed: int, ste
     for key, (_, after) in patch.entries.items():
         if place := places.get(str(patches.address_of(key))):
             found.setdefault(place, {})[key] = after
-    read = cache(partial(ledger.read_patch, txn.stack))
+    read = cache(lambda version: next(txn.patches_of([version]))[1])
     for place, suspects in _writers(txn, places, _first_suspect(txn, flushed, steps)).items():
         newest = list(takewhile(lambda version: not version.expired, suspects[:_MOST_READ]))
-        lacking, unexplained = outside.lacking(found[place], (read(version.key) for version in newest))
+        lacking, unexplained = outside.lacking(found[place], map(read, newest))
         has_earlier = unexplained and len(newest) < len(suspects)
         lost = suspects[:_MOST_READ] if has_earlier else newest[:lacking]
         project = (

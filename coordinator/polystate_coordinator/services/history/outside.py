@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from polystate_coordinator.records import Version
+from polystate_coordinator.records import State, Version
 from polystate_coordinator.services.base import ledger
 from polystate_coordinator.services.base.transactions import Txn
 from polystate_coordinator.services.history import older_copies, versions
 from polystate_coordinator.services.history.older_copies import Loss
 from polystate_coordinator.services.ownership import claims, conflicts
+from polystate_coordinator.stack import Stack
 from polystate_core.addresses import Address, AddressSet
 from polystate_core.merging import outside
 from polystate_core.merging.outside import Unwritten
@@ -15,6 +16,8 @@ from polystate_core.state.patches import Patch
 from polystate_core.state.statefile import SERIAL_STEP, StateFile
 
 ACTOR = "outside writer"
+
+_MOST_FETCHED = 50
 
 
 class Absorbed(NamedTuple):
@@ -24,12 +27,20 @@ class Absorbed(NamedTuple):
     steps_behind: int
 
 
+def fetch(stack: Stack, state: State, found: StateFile) -> dict[str, bytes]:
+    """The patches of the versions that the file lacks: those not yet put, and those that an older copy took out."""
+    steps = min(outside.steps_behind(found.serial, state.file_serial), _MOST_FETCHED)
+    with stack.database.read() as db:
+        lacking = ledger.since(db, state.id, state.flushed - 2 * steps)  # not every version raises the serial
+    return ledger.fetch(stack, lacking)
+
+
 def absorb(txn: Txn, found: StateFile, etag: str) -> Absorbed | None:
     """The file always wins, and what it replaced stays in the history to be restored."""
     state = txn.state
     flushed, behind = state.flushed, outside.steps_behind(found.serial, state.file_serial)
     reached = outside.versions_reached(found.serial, state.file_serial, state.version - state.flushed)
-    later = ledger.patches_of(txn.stack, ledger.since(txn.db, state.id, state.flushed + reached))
+    later = txn.patches_of(ledger.since(txn.db, state.id, state.flushed + reached))
     patch = outside.changes(txn.tfstate, found, (Unwritten(each, v.kind == "outside") for v, each in later))
     state.etag, state.file_serial = etag, max(state.file_serial, found.serial - reached * SERIAL_STEP)
     if not patch.touches_file:

@@ -4,11 +4,13 @@ import uuid
 from datetime import datetime, timedelta
 
 from sqlalchemy import delete, func, or_, select
+from sqlalchemy.orm import aliased
 
 from polystate_coordinator.records import (
     FailedLogin,
     Job,
     Plan,
+    Process,
     Project,
     Proposal,
     Run,
@@ -18,20 +20,29 @@ from polystate_coordinator.records import (
     Version,
     now,
 )
-from polystate_coordinator.services.base import ledger
+from polystate_coordinator.services.base import ledger, mirror
 from polystate_coordinator.services.base.transactions import SYSTEM, Txn, changing, reading
+from polystate_coordinator.services.history import mismatch
 from polystate_coordinator.stack import Stack
 from polystate_core.rules import runs as run_rules
 
 _DAY = timedelta(days=1)
 _IN_FLIGHT = timedelta(hours=1)  # a stored object may wait this long for its record
 _VERSIONS_PER_SNAPSHOT = 200
+_RUNS_AT_ONCE = 500
 
 
 def expire(stack: Stack, state_id: int) -> None:
     period = timedelta(seconds=stack.settings.retention_seconds)
-    _snapshot(stack, state_id, now() - min(period, _DAY))
-    with changing(stack, state_id, SYSTEM) as txn:
+    with stack.database.write() as db:
+        state = db.get_one(State, state_id, with_for_update={"key_share": True})
+        if not state.behind:
+            mirror.revise(db, state_id, None)  # a coordinator of an earlier release records no revision
+    if mismatch.look(stack, state).behind:
+        return
+    if _needs_snapshot(stack, state_id, now() - min(period, _DAY)):
+        snapshot(stack, state_id)
+    with changing(stack, state_id, SYSTEM, contents=False) as txn:
         cutoff = txn.now - period
         keys = [*_expire_versions(txn, cutoff), *_expire_uploads(txn, cutoff)]
         busy = select(Run.project_id).where(Run.state_id == state_id, Run.status.in_(run_rules.ACTIVE))
@@ -43,19 +54,25 @@ def expire(stack: Stack, state_id: int) -> None:
         )
     for key in keys:
         stack.storage.delete(key)
+    while _expire_runs(stack, state_id, cutoff):
+        pass
     _remove_unrecorded(stack, state_id, now() - max(period, _IN_FLIGHT))
 
 
-def _snapshot(stack: Stack, state_id: int, cutoff: datetime) -> None:
-    """A lost file is rebuilt from the snapshot and the patches after it, so only older patches may go."""
+def _needs_snapshot(stack: Stack, state_id: int, cutoff: datetime) -> bool:
     with reading(stack, state_id, contents=False) as txn:
-        state, newer = txn.state, ledger.since(txn.db, state_id, txn.state.snapshot_version)
-    if not newer or (len(newer) < _VERSIONS_PER_SNAPSHOT and newer[0].at >= cutoff):
-        return
+        newer = ledger.since(txn.db, state_id, txn.state.snapshot_version)
+    return bool(newer) and (len(newer) >= _VERSIONS_PER_SNAPSHOT or newer[0].at < cutoff)
+
+
+def snapshot(stack: Stack, state_id: int) -> None:
+    """A lost file is rebuilt from the snapshot and the patches after it, so only older patches may go."""
+    with stack.database.read() as db:
+        state = db.get_one(State, state_id)
     file, key = ledger.current(stack, state_id).file, f"{state.blobs}snapshots/{uuid.uuid4().hex}.tfstate"
     stack.storage.put(key, file.pieces())
-    with changing(stack, state_id, SYSTEM) as txn:
-        if file.serial > txn.state.snapshot_version:
+    with changing(stack, state_id, SYSTEM, contents=False) as txn:
+        if file.serial >= txn.state.snapshot_version:
             txn.state.snapshot_version, txn.state.snapshot_key = file.serial, key
 
 
@@ -91,8 +108,32 @@ def _expire_uploads(txn: Txn, cutoff: datetime) -> list[str]:
     return keys
 
 
+def _expire_runs(stack: Stack, state_id: int, cutoff: datetime) -> bool:
+    """A batch of them. A writer that did not end well stays, since its errored.tfstate may yet turn up."""
+    cutoff = min(cutoff, now() - timedelta(seconds=stack.settings.late_write_seconds))
+    later = aliased(Run)
+    newest = select(func.max(later.number)).where(later.project_id == Run.project_id, later.writes)
+    needed = (
+        select(Plan.id).where(Plan.run_id == Run.id).exists()
+        | select(Proposal.id).where(Proposal.run_id == Run.id).exists()
+        | select(Upload.id).where(Upload.run_id == Run.id, Upload.key.is_not(None)).exists()
+    )
+    old = select(Run.id).where(
+        Run.state_id == state_id,
+        Run.ended_at < cutoff,
+        Run.status.in_(("done", "refused")) | ~Run.writes | Run.started_at.is_(None),
+        ~Run.writes | (Run.number < newest.scalar_subquery()),
+        ~needed,
+    )
+    with changing(stack, state_id, SYSTEM, contents=False) as txn:
+        ids = txn.db.scalars(old.limit(_RUNS_AT_ONCE)).all()
+        txn.db.execute(delete(Upload).where(Upload.run_id.in_(ids)))
+        txn.db.execute(delete(Run).where(Run.id.in_(ids)))
+    return len(ids) == _RUNS_AT_ONCE
+
+
 def _remove_unrecorded(stack: Stack, state_id: int, cutoff: datetime) -> None:
-    """Old snapshots, and what a crash left with no record."""
+    """Old snapshots and parts of the mirror, and what a crash left with no record."""
     with stack.database.read() as db:
         state = db.get_one(State, state_id)
         patches = select(Version.key).filter_by(state_id=state_id, expired=False).where(Version.number > 1)
@@ -101,6 +142,9 @@ def _remove_unrecorded(stack: Stack, state_id: int, cutoff: datetime) -> None:
     old = sorted((written, key) for key, written in stack.storage.list(state.blobs) if written < cutoff)
     # A backup of the database from within the period may name the snapshot that was current as it began.
     recorded.update([key for _, key in old if key.startswith(f"{state.blobs}snapshots/")][-1:])
+    if head := mirror.find(stack, state.name).head:
+        recorded.update(each.key for each in head.parts.values())
+        old += [(at, key) for key, at in stack.storage.list(mirror.shelf(state.name)) if at < cutoff]
     for _, key in old:
         if key not in recorded:
             stack.storage.delete(key)
@@ -110,7 +154,9 @@ def tidy(stack: Stack) -> None:
     """Rows that belong to no state."""
     yesterday, cutoff = now() - _DAY, now() - timedelta(seconds=stack.settings.retention_seconds)
     with stack.database.write() as db:
-        db.execute(delete(Job).where(Job.status == "done", Job.created_at < yesterday))
+        db.execute(delete(Job).where(Job.status.in_(("done", "cancelled")), Job.created_at < yesterday))
         db.execute(delete(Job).where(Job.status == "failed", Job.created_at < min(yesterday, cutoff)))
+        newest = select(func.max(Process.seen_at)).filter_by(role="coordinator").scalar_subquery()
+        db.execute(delete(Process).where(Process.seen_at < yesterday, Process.seen_at < newest))
         db.execute(delete(FailedLogin).where(FailedLogin.at < yesterday))
         db.execute(delete(Token).where(Token.binding_id.is_not(None), Token.expires_at < yesterday))

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from polystate_coordinator.batching import SharedPass
 from polystate_coordinator.records import State
 from polystate_coordinator.services.base import ledger
 from polystate_coordinator.services.base.transactions import SYSTEM, Txn, changing
-from polystate_coordinator.services.history import adoption, outside
+from polystate_coordinator.services.history import adoption, mismatch, outside
 from polystate_coordinator.stack import Stack
 from polystate_coordinator.storage import Changed, Missing
 from polystate_core.errors import BrokenState, Invalid, Locked, TooLarge, Unavailable, WrongMoment
@@ -18,7 +17,7 @@ from polystate_core.state.statefile import SERIAL_STEP, StateFile
 
 def sync(stack: Stack, state_id: int) -> None:
     """Before any use: the file is there, outside writes are known, and a crashed put is finished."""
-    state = _row(stack, state_id)
+    state = mismatch.look(stack, _row(stack, state_id))
     if state.flushed != state.version or stack.shared_file(state).tag() != state.etag:
         # While plain Terraform has the native lock, the put waits and the run is served from the records.
         with suppress(Locked):
@@ -39,7 +38,7 @@ def flush(stack: Stack, state_id: int) -> None:
         with _file_mutex(stack, state_id):
             _catch_up(stack, state_id)
 
-    stack.flushes.setdefault(state_id, SharedPass()).run(one_pass)
+    stack.shared_pass("file", state_id).run(one_pass)
 
 
 @contextmanager
@@ -50,10 +49,10 @@ def editing(stack: Stack, state_id: int, actor: str, *, dry_run: bool = False) -
         with changing(stack, state_id, actor, dry_run=True) as txn:
             yield txn
         return
+    mismatch.look(stack, _row(stack, state_id))
     with _file_mutex(stack, state_id):
         adoption.take_lock(stack, _row(stack, state_id))
         _catch_up(stack, state_id)
-        ledger.current(stack, state_id)
         with changing(stack, state_id, actor) as txn:
             yield txn
         _catch_up(stack, state_id)
@@ -61,7 +60,7 @@ def editing(stack: Stack, state_id: int, actor: str, *, dry_run: bool = False) -
 
 def pull(stack: Stack, state_id: int, actor: str) -> bytes:
     sync(stack, state_id)
-    with changing(stack, state_id, actor) as txn:
+    with changing(stack, state_id, actor, contents=False) as txn:
         txn.audit("state.pulled")
     return stack.shared_file(txn.state).get()[0]
 
@@ -122,7 +121,9 @@ def _catch_up(stack: Stack, state_id: int) -> None:
 def _absorb(stack: Stack, state: State) -> State:
     ledger.current(stack, state.id)
     found, etag = _read(stack, state)
+    fetched = outside.fetch(stack, state, found)
     with changing(stack, state.id, outside.ACTOR) as txn:
+        txn.fetched = fetched
         if txn.state.etag == state.etag and (absorbed := outside.absorb(txn, found, etag)):
             outside.report(txn, absorbed)
     return txn.state
@@ -155,7 +156,7 @@ def _put(stack: Stack, state: State, expected: str | None) -> None:
     data = replace(file, serial=serial).pieces()
     # An adopted file is put through its native lock, which every caller has taken.
     etag = (stack.native_lock(state) or stack.shared_file(state)).put_if(data, expected)
-    with changing(stack, state.id, SYSTEM) as txn:
+    with changing(stack, state.id, SYSTEM, contents=False) as txn:
         # A dropped database connection frees the mutex, so another process may have recorded a newer put.
         if txn.state.etag == state.etag:
             txn.state.etag, txn.state.file_serial = etag, serial

@@ -9,13 +9,15 @@ from sqlalchemy import select
 
 from polystate_coordinator.cache import Cached
 from polystate_coordinator.records import Sighting, State, Version
-from polystate_coordinator.services.base import audit, jobs
+from polystate_coordinator.services.base import audit, jobs, mirror, pulse
 from polystate_coordinator.services.base.transactions import changing
+from polystate_coordinator.services.history import mending
+from polystate_coordinator.services.ownership import gate
 from polystate_coordinator.stack import Stack
 from polystate_coordinator.storage import Missing, backends
 from polystate_core import jsontext
-from polystate_core.errors import NotFound, TooLarge, WrongMoment
-from polystate_core.listings import NewState, StateRow
+from polystate_core.errors import Invalid, NotFound, TooLarge, WrongMoment
+from polystate_core.listings import Mending, NewState, StateRow
 from polystate_core.state import statefile
 from polystate_core.state.statefile import StateFile
 
@@ -38,7 +40,13 @@ def listing(stack: Stack) -> list[StateRow]:
 
 def _row(state: State) -> StateRow:
     return StateRow(
-        state.name, state.version, state.lineage, state.location, state.adopting, state.created_at
+        state.name,
+        state.version,
+        state.lineage,
+        state.location,
+        state.adopting,
+        state.created_at,
+        state.behind,
     )
 
 
@@ -48,6 +56,14 @@ def create(stack: Stack, actor: str, asked: NewState, source: bytes | None = Non
     state = State(name=asked.name, instance=secrets.token_hex(8), location=asked.at, encryption={})
     with stack.database.mutex("new-state"):
         _require_new(stack, asked)
+        require_one_storage(stack)
+        head = mirror.find(stack, asked.name).head
+        if head and head.location and head.location != asked.at:
+            raise WrongMoment(
+                f"The storage remembers state {asked.name} as the file at {head.location}.",
+                f"Nothing was changed.\nTo take it up again, give --at {head.location} and its lock flags. "
+                f"For another state, choose another name, or delete {mirror.HEADS}{asked.name}.json there.",
+            )
         if asked.at:
             _inspect_adopted(stack, state, asked.at, asked)
         data, state.etag, found = _find_or_put(stack, state, source)
@@ -65,7 +81,19 @@ def create(stack: Stack, actor: str, asked: NewState, source: bytes | None = Non
             db.add(first)
             audit.record(db, "state.created", actor, asked.at or "", state=state.name)
     stack.cache.put(state.id, Cached(replace(found, serial=1), state.snapshot_key))
-    return _row(state)
+    if head:
+        mending.mend(stack, state.id, actor, Mending())
+    with stack.database.read() as db:
+        return _row(db.get_one(State, state.id))
+
+
+def require_one_storage(stack: Stack) -> None:
+    if other := pulse.elsewhere(stack):
+        raise Invalid(
+            f"This process and {other.label} use the same database, but different storage.",
+            "Give every process the same POLYSTATE_STORAGE_URL, or else the same folder. "
+            "To move to another storage, stop them all first.",
+        )
 
 
 def _require_new(stack: Stack, asked: NewState) -> None:
@@ -105,8 +133,9 @@ def _find_or_put(stack: Stack, state: State, source: bytes | None) -> tuple[byte
 
 
 def finish_adoption(stack: Stack, state_id: int, actor: str) -> StateRow:
-    with changing(stack, state_id, actor) as txn:
+    with changing(stack, state_id, actor, contents=False) as txn:
         if txn.state.adopting:
+            gate.require_open(txn)
             txn.state.adopting = False
             # Grace periods start now, and what is still unowned becomes a conflict.
             for sighting in txn.rows(Sighting):

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import undefer_group
 
 from polystate_coordinator.cache import Cached
-from polystate_coordinator.records import Project, Run, Version
+from polystate_coordinator.records import Project, Run, UnstoredPatch, Version
 from polystate_coordinator.services.base.transactions import Txn, reading
 from polystate_coordinator.services.ownership import claims, drift, leases, publishing, tombstones
 from polystate_coordinator.stack import Stack
@@ -32,9 +32,9 @@ def record(
     summary = patches.summarise(patch.entries)
     touched = [patches.address_of(key) for key in patch.entries]
     key = f"{state.blobs}patches/{uuid.uuid4().hex}"
-    # The patch also holds what it replaces, so it is all that a restore needs. It is stored before its record.
+    # The patch also holds what it replaces, so it is all that a restore needs.
     if not txn.dry_run:
-        txn.stack.storage.put(key, msgspec.msgpack.encode(patch))
+        txn.db.add(UnstoredPatch(key=key, state_id=state.id, data=msgspec.msgpack.encode(patch)))
     if state.flushed == state.version and not patch.touches_file:
         state.flushed += 1
     state.version += 1

@@ -5,16 +5,16 @@ from collections.abc import Collection, Iterable
 from sqlalchemy import ColumnElement, func, or_, select
 
 from polystate_coordinator.records import Claim, Event, Forgotten, Offer, Project, Reliance, Version
-from polystate_coordinator.services.base.transactions import Txn
+from polystate_coordinator.services.base.transactions import MOST_LISTED, Txn
 from polystate_coordinator.services.ownership import conflicts, leases, publishing, shares, tombstones, uses
 from polystate_coordinator.services.ownership.published import Outputs
+from polystate_coordinator.stack import Stack
 from polystate_core.addresses import Address, AddressSet, parse
 from polystate_core.errors import TooLarge, TooMany
 from polystate_core.rules.ownership import Owner, OwnershipView, remainder
-from polystate_core.rules.scopes import mentions
+from polystate_core.rules.scopes import fewest_claims, mentions
 from polystate_core.wire import Checkout
 
-MOST_LISTED = 500  # past this, reading all rows is cheaper than listing the wanted ones in a query
 _EMPTYING = ("claim.lapsed", "tombstone.set")
 
 
@@ -49,15 +49,18 @@ def view(
         offers.where(Offer.state_id == txn.state.id, Offer.recipient == project.name)
     ):
         offered.setdefault(giver, []).append(address)
+    roots = {address.root for address in addresses}
+    found = owners(txn, roots, project)
+    roots |= {address.root for address, owner in found.items() if owner.project == project.name}
     return OwnershipView(
         project.name,
         txn.tfstate,
-        owners(txn, {address.root for address in addresses}, project),
+        found,
         offered={giver: AddressSet.parse(texts) for giver, texts in offered.items()},
         forgotten=AddressSet.parse(
             row.address for row in txn.rows(Forgotten, Forgotten.project == project.name)
         ),
-        tombstones=tombstones.binding(txn, project.name),
+        tombstones=tombstones.binding(txn, project.name, roots),
         may_adopt=may_adopt,
         former=_former(txn, project, checkout) if checkout else {},
     )
@@ -96,11 +99,25 @@ def checked(txn: Txn, address: Address) -> Address:
     return address
 
 
-def check_count(txn: Txn, project: Project, count: int) -> None:
-    limit = txn.stack.settings.max_claims
-    if count > limit:
+def check_request(stack: Stack, project: str, checkout: Checkout | None, more: Collection[str] = ()) -> None:
+    """Before any address is read, since reading them is what takes the time and the memory."""
+    checkout = checkout or Checkout()
+    check_count(stack, project, fewest_claims(checkout))
+    check_addresses(stack, len(mentions(checkout)) + len(checkout.shares) + len(more))
+
+
+def check_addresses(stack: Stack, count: int) -> None:
+    if count > (limit := stack.settings.max_addresses):
         raise TooMany(
-            f"Project {project.name} would have {count} claims, past the limit of {limit}.",
+            f"The request names {count} addresses, past the limit of {limit}.",
+            "Group resources into modules, or have an admin raise POLYSTATE_MAX_ADDRESSES.",
+        )
+
+
+def check_count(stack: Stack, project: str, count: int) -> None:
+    if count > (limit := stack.settings.max_claims):
+        raise TooMany(
+            f"Project {project} would have {count} claims, past the limit of {limit}.",
             "Group resources into modules, or have an admin raise POLYSTATE_MAX_CLAIMS.",
         )
 
@@ -130,7 +147,11 @@ def take(
     _inherit_uses(txn, project, new)
     publishing.follow_claims(txn, new.roots)
     conflicts.close_claimed(txn, project.name, new)
-    check_count(txn, project, txn.db.scalar(select(func.count()).where(Claim.project_id == project.id)) or 0)
+    check_count(
+        txn.stack,
+        project.name,
+        txn.db.scalar(select(func.count()).where(Claim.project_id == project.id)) or 0,
+    )
     return notes
 
 
@@ -164,8 +185,8 @@ def cut_out(txn: Txn, addresses: AddressSet, keeping: Project | None = None) -> 
     """End every claim and offer on `addresses`; a wider claim keeps the rest. Returns who lost what."""
     lost: dict[Address, str] = {}
     bereft: set[Project] = set()
-    for claim in txn.rows(Claim):
-        if claim.root not in addresses.roots or not (taken := addresses.overlapping(parse(claim.address))):
+    for claim in txn.rows_under(Claim, addresses.roots):
+        if not (taken := addresses.overlapping(parse(claim.address))):
             continue
         txn.db.delete(claim)
         for rest in remainder(parse(claim.address), addresses, txn.tfstate):

@@ -74,9 +74,8 @@ def _audit(txn: Txn, event: str, conflict: Conflict, text: str) -> None:
 
 def party_of(txn: Txn, name: str) -> Party:
     """A project as its last writing run showed it."""
-    query = (
-        select(Run).join(Run.project).where(Run.state_id == txn.state.id, Project.name == name, Run.writes)
-    )
+    project = select(Project.id).filter_by(state_id=txn.state.id, name=name).scalar_subquery()
+    query = select(Run).where(Run.project_id == project, Run.writes)
     if run := txn.db.scalars(query.order_by(Run.number.desc()).limit(1)).first():
         return run.party
     return Party(name, next((each.repo for each in txn.rows(Project, Project.name == name)), ""))
@@ -110,7 +109,7 @@ def recording_refusals(
     except Refused as refusal:
         if dry_run:
             raise
-        with changing(stack, state_id, actor) as txn:
+        with changing(stack, state_id, actor, contents=False) as txn:
             disputes = refusal.disputes if isinstance(refusal, Contested) else []
             address = disputes[0].address if disputes else None
             txn.audit(

@@ -27,8 +27,7 @@ def _check_of(txn: Txn, project_id: int) -> DriftCheck:
 
 
 def _under(txn: Txn, roots: Collection[str]) -> dict[Address, Drift]:
-    wanted = [Drift.root.in_(roots)] if len(roots) < claims.MOST_LISTED else []
-    return {parse(row.address): row for row in txn.rows(Drift, *wanted) if row.root in roots}
+    return {parse(row.address): row for row in txn.rows_under(Drift, roots)}
 
 
 def record(txn: Txn, run: Run, plan: PlanRecord) -> None:

@@ -3,19 +3,44 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from polystate_coordinator.records import Forgotten, Version
+from polystate_coordinator.records import Forgotten, State, Version
 from polystate_coordinator.services.base.transactions import Txn
 from polystate_coordinator.services.ownership import claims, conflicts, shares
 from polystate_core.addresses import AddressSet, parse
+from polystate_core.errors import BrokenState
 from polystate_core.rules import gate
 from polystate_core.rules.gate import Facts, KeptWrite, Kind, Situation
 
 
+def mismatch(state: State) -> BrokenState | None:
+    if not state.behind:
+        return None
+    older, newer = ("records", "storage") if state.behind == "records" else ("storage", "records")
+    return BrokenState(
+        f"The {older} of state {state.name} {'are' if older == 'records' else 'is'} older than its {newer}, "
+        "as after a restore from a backup. Who owns what may be out of date.",
+        "Nothing can be applied, handed over or pruned until an admin has run: "
+        f"polystate admin state mend {state.name}",
+    )
+
+
+def require_open(txn: Txn) -> None:
+    if problem := mismatch(txn.state):
+        raise problem
+
+
 @contextmanager
 def judging(
-    txn: Txn, consent: Collection[Kind], notes: list[str], roots: Collection[str] | None = None
+    txn: Txn,
+    consent: Collection[Kind],
+    notes: list[str],
+    roots: Collection[str] | None = None,
+    *,
+    is_plan: bool = False,
 ) -> Iterator[Facts]:
     """Adds the consequences to `notes`. With `roots`, the change touches no share outside them."""
+    if not is_plan:
+        require_open(txn)
     forgotten = {parse(row.address): row.since for row in txn.rows(Forgotten)}
     before, facts = _situation(txn, AddressSet(forgotten), roots), Facts()
     yield facts

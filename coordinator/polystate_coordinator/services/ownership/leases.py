@@ -1,25 +1,29 @@
 """The locks that runs hold, and what happens when one stops answering."""
 
 from collections.abc import Callable, Iterable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from itertools import islice
 
-from sqlalchemy import ColumnElement, exists, select, update
+from sqlalchemy import ColumnElement, exists, select
 
-from polystate_coordinator.records import Project, Run, Token, now
-from polystate_coordinator.services.base import jobs
+from polystate_coordinator.records import Process, Project, Run, Token
+from polystate_coordinator.records.runs import run_label
+from polystate_coordinator.services.base import jobs, tallies
 from polystate_coordinator.services.base.transactions import Txn
-from polystate_coordinator.stack import Stack
 from polystate_core.addresses import Address, AddressSet
 from polystate_core.errors import Locked
-from polystate_core.rules import locks
-from polystate_core.rules.locks import Locks
+from polystate_core.rules import locks, pulses
+from polystate_core.rules.locks import Locks, Writer
 from polystate_core.rules.runs import ACTIVE, LOST, MAY_COMMIT, when_cut_off
 from polystate_core.wire import RunStatus
 from polystate_core.wording import NOTHING_CHANGED
 
+_MOST_NAMED = 10
+_NEVER = datetime.fromtimestamp(0, UTC)
 
-@lru_cache(maxsize=1024)
+
+@lru_cache(maxsize=4096)
 def _address_set(texts: tuple[str, ...]) -> AddressSet:
     return AddressSet.parse(texts)
 
@@ -34,14 +38,22 @@ def locks_of(run: Run) -> Locks:
     return _locks(run.id, run.project.name, run.scope, run.uses)
 
 
-def writers(txn: Txn, *conditions: ColumnElement[bool]) -> list[Locks]:
+def _writers(txn: Txn, *conditions: ColumnElement[bool]) -> list[Writer]:
     query = (
-        select(Run.id, Project.name, Run.scope, Run.uses, Run.untouched)
+        select(Run.number, Run.status, Run.actor, Run.id, Project.name, Run.scope, Run.uses, Run.untouched)
         .join(Run.project)
-        .order_by(Run.number)
+        .where(Run.state_id == txn.state.id, Run.writes, *conditions)
     )
-    query = query.where(Run.state_id == txn.state.id, Run.writes, *conditions)
-    return [_locks(*row) for row in txn.db.execute(query)]
+    found = (
+        Writer(number, status, _locks(run_id, name, *held), f"{run_label(name, run_id, actor)}, {status}")
+        for number, status, actor, run_id, name, *held in txn.db.execute(query)
+    )
+    # Not by the database, which would then walk all of the state's runs in that order.
+    return sorted(found, key=lambda writer: writer.number)
+
+
+def writers(txn: Txn, *conditions: ColumnElement[bool]) -> list[Locks]:
+    return [writer.locks for writer in _writers(txn, *conditions)]
 
 
 def running_writers(txn: Txn) -> list[Locks]:
@@ -54,23 +66,27 @@ def answering_writers(txn: Txn) -> list[Locks]:
 
 
 def _cutoff(txn: Txn) -> datetime:
-    return txn.now - timedelta(seconds=txn.stack.settings.lease_seconds)
+    """A run that has been silent since before this has lost its lease."""
+    lease = txn.stack.settings.lease_seconds
+    if txn.pulses is None:
+        txn.pulses = txn.db.scalars(select(Process.seen_at).filter_by(role="coordinator")).all()
+    return txn.now - timedelta(seconds=lease) if pulses.are_trusted(txn.pulses, txn.now, lease) else _NEVER
+
+
+def line(txn: Txn) -> list[Writer]:
+    """The writers that others may have to wait for."""
+    stands = Run.status.in_((*ACTIVE, "unlocked")) & ((Run.status != "unlocked") | Run.stopping)
+    return _writers(txn, stands, Run.heartbeat_at >= _cutoff(txn))
+
+
+def in_the_way(writers: list[Writer], run: Run) -> list[str]:
+    found = locks.in_the_way(writers, locks_of(run), run.number, writes=run.writes)
+    return [writer.words for writer in islice(found, _MOST_NAMED)]
 
 
 def waits_for(txn: Txn, run: Run) -> list[str]:
-    """The runs in this one's way, in words."""
-    if run.mode == "read":
-        return []
-    if run.writes:
-        earlier = writers(txn, Run.status == "waiting", Run.number < run.number)
-        ids = locks.writer_waits_for(locks_of(run), running_writers(txn), earlier)
-        stopping = writers(
-            txn, Run.status == "unlocked", Run.stopping.is_(True), Run.heartbeat_at >= _cutoff(txn)
-        )
-        ids += locks.heir_waits_for(locks_of(run), stopping)
-    else:
-        ids = locks.plan_waits_for(locks_of(run), running_writers(txn))
-    return [f"{other.label}, {other.status}" for other in txn.rows(Run, Run.id.in_(ids[:10]))] if ids else []
+    """The runs in this one's way, in words. Call `lapse` first."""
+    return [] if run.mode == "read" else in_the_way(line(txn), run)
 
 
 def require_free(txn: Txn, addresses: Iterable[Address], project: str = "") -> None:
@@ -107,8 +123,11 @@ def _supersede(txn: Txn, statuses: Iterable[RunStatus], is_hit: Callable[[Locks]
 def lapse(txn: Txn) -> None:
     """End the runs that have fallen silent, and those whose token was revoked."""
     revoked = exists().where(Token.id == Run.token_id, Token.revoked_at.is_not(None))
-    for run in txn.rows(Run, Run.status.in_(ACTIVE), (Run.heartbeat_at < _cutoff(txn)) | revoked):
-        end(txn, run, when_cut_off(run.status, is_silent=run.heartbeat_at < _cutoff(txn)))
+    cutoff = _cutoff(txn)
+    query = select(Run).filter_by(state_id=txn.state.id)
+    found = txn.db.scalars(query.where(Run.status.in_(ACTIVE), (Run.heartbeat_at < cutoff) | revoked))
+    for run in sorted(found, key=lambda each: each.number):
+        end(txn, run, when_cut_off(run.status, is_silent=run.heartbeat_at < cutoff))
 
 
 def end(txn: Txn, run: Run, status: RunStatus) -> None:
@@ -121,6 +140,8 @@ def end(txn: Txn, run: Run, status: RunStatus) -> None:
         )
     if run.writes or status not in LOST:
         txn.audit(f"run.{status}", run.command, project=run.project.name, run=run.id)
+        tallies.add(txn.db, "runs", txn.state.name, {status: 1})
+    txn.after_commit.append(lambda: txn.stack.lines.pop(txn.state.id, None))
     if wrote:
         jobs.enqueue(txn, "sweep")
 
@@ -135,9 +156,3 @@ def revive(txn: Txn, run: Run) -> None:
 def withdraw_warning(run: Run) -> None:
     if run.id in run.project.warning:
         run.project.warning = ""
-
-
-def extend_all(stack: Stack) -> None:
-    """At start: no client could send a heartbeat while the coordinator was down."""
-    with stack.database.write() as db:
-        db.execute(update(Run).where(Run.status.in_(ACTIVE)).values(heartbeat_at=now()))

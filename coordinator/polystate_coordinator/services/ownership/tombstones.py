@@ -1,6 +1,6 @@
 """Remembering where objects were moved from or forgotten, so that an old branch cannot create them again."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache, partial
 
 from polystate_coordinator.records import Tombstone, Version
@@ -8,13 +8,19 @@ from polystate_coordinator.services.base.transactions import Txn
 from polystate_core.addresses import Address, AddressSet, parse
 
 
-def binding(txn: Txn, project: str) -> AddressSet:
-    return AddressSet.parse(row.address for row in txn.rows(Tombstone) if project not in row.lifted_for)
+def _under(txn: Txn, roots: Collection[str]) -> list[Tombstone]:
+    rows = txn.rows_under(Tombstone, {*roots, ""})
+    return [row for row in rows if row.root or parse(row.address).root in roots]
+
+
+def binding(txn: Txn, project: str, roots: Collection[str]) -> AddressSet:
+    return AddressSet.parse(row.address for row in _under(txn, roots) if project not in row.lifted_for)
 
 
 def place(txn: Txn, places: Iterable[tuple[Address, str | None]], version: int | None = None) -> None:
     """Each address comes with the project that lost it."""
-    standing = {(parse(row.address), row.project): row for row in txn.rows(Tombstone)}
+    places = list(places)
+    standing = {(parse(row.address), row.project): row for row in _under(txn, {at.root for at, _ in places})}
     by_address = {address: row for (address, _), row in standing.items() if not row.lifted_for}
     for address, project in places:
         if around := next((by_address[at] for at in address.enclosing() if at in by_address), None):
@@ -23,15 +29,21 @@ def place(txn: Txn, places: Iterable[tuple[Address, str | None]], version: int |
             row.lifted_for, row.version = [], version
         else:
             txn.db.add(
-                Tombstone(state_id=txn.state.id, address=str(address), project=project, version=version)
+                Tombstone(
+                    state_id=txn.state.id,
+                    address=str(address),
+                    root=address.root,
+                    project=project,
+                    version=version,
+                )
             )
             txn.audit("tombstone.set", project=project, address=address)
 
 
-def lift(txn: Txn, project: str, is_meant: Callable[[Address], bool]) -> list[str]:
+def lift(txn: Txn, project: str, roots: Collection[str], is_meant: Callable[[Address], bool]) -> list[str]:
     """Another project's tombstone is lifted for this one alone: that project's old branches are still about."""
     lifted = [
-        row for row in txn.rows(Tombstone) if project not in row.lifted_for and is_meant(parse(row.address))
+        row for row in _under(txn, roots) if project not in row.lifted_for and is_meant(parse(row.address))
     ]
     for row in lifted:
         _lift(txn, row, project)
@@ -40,7 +52,7 @@ def lift(txn: Txn, project: str, is_meant: Callable[[Address], bool]) -> list[st
 
 def follow_arrivals(txn: Txn, project: str, arrived: AddressSet) -> None:
     """A tombstone goes once objects are brought back. Those that did not come back each keep one."""
-    rows = [row for row in txn.rows(Tombstone) if parse(row.address).root in arrived.roots]
+    rows = _under(txn, arrived.roots)
     occupied = txn.tfstate.occupied({parse(row.address).root for row in rows})
     sources = cache(partial(_sources, txn))
     for row in rows:

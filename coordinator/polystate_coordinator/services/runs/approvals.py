@@ -4,7 +4,6 @@ import msgspec
 from sqlalchemy import select
 
 from polystate_coordinator.records import Plan, Run
-from polystate_coordinator.services.base import ledger
 from polystate_coordinator.services.base.transactions import Txn, changing
 from polystate_coordinator.services.history import orphan_data
 from polystate_coordinator.services.ownership import claims, conflicts, drift, gate, shares, uses
@@ -20,7 +19,8 @@ from polystate_core.wire import Changes, Checkout, PlanRecord, RunRequest
 
 
 def record(stack: Stack, run: Run, asked: PlanRecord) -> Changes:
-    ledger.current(stack, run.state_id)
+    named = (asked.forgets, asked.destroys_shares, asked.moves, asked.imports, asked.deletes, asked.drifted)
+    claims.check_addresses(stack, sum(map(len, named)))
     with (
         conflicts.recording_refusals(stack, run.state_id, run.actor, run.party),
         changing(stack, run.state_id, run.actor) as txn,
@@ -66,7 +66,7 @@ def clear(txn: Txn, run: Run, plan: PlanRecord | None, request: CheckedRequest |
         allow_duplicates=any(each.allow_duplicates for each in given),
         allow_stale=run.asked.allow_stale or asked.allow_stale,
     )
-    with gate.judging(txn, consent, notes, scope.roots) as facts:
+    with gate.judging(txn, consent, notes, scope.roots, is_plan=not run.writes) as facts:
         if run.writes and not run.claimed:
             notes += take_claims(request)
         if plan:

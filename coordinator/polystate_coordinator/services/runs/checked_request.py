@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from polystate_coordinator.records import Plan, Run
 from polystate_coordinator.services.base.transactions import Txn
-from polystate_coordinator.services.ownership import claims, conflicts
+from polystate_coordinator.services.ownership import claims, conflicts, gate
 from polystate_coordinator.services.runs import plans
 from polystate_core.addresses import AddressSet, parse
 from polystate_core.errors import Invalid
@@ -19,6 +19,8 @@ class CheckedRequest:
 
     def __init__(self, txn: Txn, run: Run) -> None:
         self.txn, self.run = txn, run
+        if run.writes:
+            gate.require_open(txn)
         self.plan: Plan | None = plans.find(txn, run.project, run.asked.plan) if run.asked.plan else None
         self.asked: RunRequest = self.plan.run.asked if self.plan else run.asked
         self.checkout = self.asked.checkout or Checkout()
@@ -28,7 +30,7 @@ class CheckedRequest:
             txn, run.project, mentioned, may_adopt=run.may_adopt, checkout=self.checkout
         )
         self.computed = self._compute_scope()
-        claims.check_count(txn, run.project, len(self.computed.wanted))
+        claims.check_count(txn.stack, run.project.name, len(self.computed.wanted))
 
     def _compute_scope(self) -> ComputedScope:
         asked, view = self.asked, self.view

@@ -66,13 +66,16 @@ def _take_outputs(txn: Txn, run: Run, file: StateFile, patch: Patch) -> list[str
     return []
 
 
+def needed(txn: Txn, run: Run) -> list[Version]:
+    """The versions whose patches a merge reads."""
+    roots = AddressSet.parse(run.scope).roots
+    return [v for v in ledger.since(txn.db, run.state_id, run.base_version) if not roots.isdisjoint(v.roots)]
+
+
 def _as_served(txn: Txn, run: Run, scope: AddressSet) -> dict[str, Entry]:
     """The run's scope as it last saw it: the state now, with every later patch taken back."""
     file = txn.tfstate
-    later = [
-        v for v in ledger.since(txn.db, run.state_id, run.base_version) if not scope.roots.isdisjoint(v.roots)
-    ]
-    for version, patch in ledger.patches_of(txn.stack, reversed(later)):
+    for version, patch in txn.patches_of(reversed(needed(txn, run))):
         undo = Patch({key: (after, before) for key, (before, after) in patch.entries.items()})
         file = patches.apply(file, undo, version.number - 1)
     return slices.served(file, scope)

@@ -2,8 +2,9 @@
 
 import msgspec
 
+from polystate_coordinator.services.base import tallies
 from polystate_coordinator.services.base.transactions import Txn
-from polystate_coordinator.services.ownership import conflicts, leases, shares
+from polystate_coordinator.services.ownership import conflicts, gate, leases, shares
 from polystate_coordinator.services.runs import approvals, plans, reading
 from polystate_coordinator.services.runs.checked_request import CheckedRequest
 from polystate_core import protocol
@@ -48,7 +49,10 @@ def start(request: CheckedRequest) -> None:
     )
 
     run.status, run.started_at, run.waiting_for = "running", txn.now, []
-    run.waited = max(0.0, (txn.now - run.created_at).total_seconds())
+    if run.writes:
+        tallies.observe(
+            txn.db, "lock_wait", txn.state.name, max(0, (txn.now - run.created_at).total_seconds())
+        )
     run.serial = request.plan.run.serial if request.plan else project.serial
     run.base_version = txn.state.version
     run.exports = [export_name(export.address) for export in exports]
@@ -78,6 +82,8 @@ def start(request: CheckedRequest) -> None:
 def _warnings(request: CheckedRequest) -> list[str]:
     project = request.run.project
     notes = [project.warning] if project.warning else []
+    if problem := gate.mismatch(request.txn.state):
+        notes.append(f"{problem.message} {problem.remedy}")
     if project.outputs_stale and request.run.mode == "read":
         notes.append("The root outputs may be out of date. A full `polystate apply` brings them up to date.")
     if request.run.mode in ("plan", "apply"):

@@ -2,6 +2,7 @@
 
 from polystate_coordinator.records import Conflict, Run, Upload
 from polystate_coordinator.services.access.access import Caller
+from polystate_coordinator.services.base import ledger
 from polystate_coordinator.services.base.transactions import Txn, changing, reading
 from polystate_coordinator.services.history import shared_file, versions
 from polystate_coordinator.services.ownership import claims, conflicts, gate, leases
@@ -44,7 +45,9 @@ def preview(
     stack: Stack, state_id: int, caller: Caller, project: str, run_id: str, asked: Recovery, data: bytes
 ) -> Changes:
     """What handing in an errored.tfstate and recovering it would do."""
+    fetched = _fetch(stack, state_id, run_id)
     with shared_file.editing(stack, state_id, caller.actor, dry_run=True) as txn:
+        txn.fetched = fetched
         run = runs.find(txn, run_id, project)
         stored = writes.read(stack, run, data, "")
         _take_in(txn, run, stored)
@@ -56,8 +59,21 @@ def recover(
 ) -> Changes:
     shared_file.sync(stack, state_id)
     transaction = changing if asked.discard else shared_file.editing
+    fetched = {} if asked.discard else _fetch(stack, state_id, run_id)
     with transaction(stack, state_id, caller.actor, dry_run=asked.dry_run) as txn:
+        txn.fetched = fetched
         return _recover(txn, _find(txn, run_id, project, by_heir=not asked.discard), caller, project, asked)
+
+
+def _fetch(stack: Stack, state_id: int, run_id: str) -> dict[str, bytes]:
+    """What a merge reads from the storage: the run's newest kept write, and the patches since it was served."""
+    with reading(stack, state_id, contents=False) as txn:
+        needed = [version for run in txn.rows(Run, Run.id == run_id) for version in merging.needed(txn, run)]
+        kept = txn.rows(Upload, Upload.run_id == run_id, Upload.status.in_(("kept", "resolved")))
+    newest = sorted(kept, key=lambda upload: (upload.serial, upload.id))[-1:]
+    return ledger.fetch(stack, needed) | {
+        each.key: stack.storage.get(each.key)[0] for each in newest if each.key
+    }
 
 
 def _find(txn: Txn, run_id: str, project: str, *, by_heir: bool) -> Run:
@@ -88,7 +104,7 @@ def _recover(
         return Changes([f"The write of run {run.id} {'would be' if txn.dry_run else 'was'} discarded."])
     # A run's writes build on each other, so the newest holds them all.
     newest = max(kept, key=lambda upload: (upload.serial, upload.id))
-    file = statefile.parse(txn.stack.storage.get(newest.key)[0]) if newest.key else given
+    file = statefile.parse(txn.blob(newest.key)) if newest.key else given
     assert file is not None
     # What the run did has happened, and where both sides changed an object, the caller has chosen.
     consent = gate_rules.consent(Kind.DROP, Kind.DEPENDENTS, allow_duplicates=asked.allow_duplicates)

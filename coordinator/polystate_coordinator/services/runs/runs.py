@@ -5,17 +5,17 @@ from contextlib import AbstractContextManager, suppress
 from datetime import timedelta
 
 import msgspec
-from sqlalchemy import func, select, update
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from polystate_coordinator.records import Run, State, Upload, now
 from polystate_coordinator.services.access import access
 from polystate_coordinator.services.access.access import Caller
-from polystate_coordinator.services.base import ledger
+from polystate_coordinator.services.base import pulse
 from polystate_coordinator.services.base.transactions import Txn, changing, reading
 from polystate_coordinator.services.history import adoption, shared_file
-from polystate_coordinator.services.ownership import conflicts, leases, projects
-from polystate_coordinator.services.runs import outcomes, permits, previews
+from polystate_coordinator.services.ownership import claims, conflicts, leases, projects
+from polystate_coordinator.services.runs import outcomes, permits, polls, previews
 from polystate_coordinator.services.runs.checked_request import CheckedRequest
 from polystate_coordinator.stack import Stack
 from polystate_core.errors import (
@@ -45,6 +45,7 @@ def open_run(stack: Stack, state_id: int, caller: Caller, project: str, asked: R
         raise Invalid("A saved plan can only be applied.")
     if asked.with_plan and asked.mode != "plan":
         raise Invalid("Only a plan can be made with another project's plan. It can never be applied.")
+    claims.check_request(stack, project, asked.checkout, [*asked.targets, *asked.takes])
     shared_file.sync(stack, state_id)
     with (
         conflicts.recording_refusals(stack, state_id, caller.actor, asker),
@@ -112,7 +113,7 @@ def _is_credential(run: Run, credential: str) -> bool:
 
 
 def authenticate(stack: Stack, run_id: str, credential: str, source: str) -> Run:
-    with stack.database.read() as db:
+    with stack.database.read(express=True) as db:
         run = db.scalar(select(Run).where(Run.id == run_id))
     lifetime = timedelta(seconds=stack.settings.late_write_seconds)
     if not (run and _is_credential(run, credential)) or (run.ended_at and now() - run.ended_at > lifetime):
@@ -121,18 +122,27 @@ def authenticate(stack: Stack, run_id: str, credential: str, source: str) -> Run
 
 
 def heartbeat(stack: Stack, run: Run) -> RunState:
-    # Outside the state's mutex, so that a busy state cannot make a lease lapse.
-    with stack.database.write() as db:
-        alive = update(Run).where(Run.number == run.number, Run.status.in_(run_rules.ACTIVE) | Run.stopping)
-        status = db.scalar(alive.values(heartbeat_at=now()).returning(Run.status))
-        if status == "running" == run.status:
-            return _state(db, stack, run, with_permit=False)
+    """The pulse records it, so that no lock and no busy state can make a lease lapse."""
+    stack.heard.add(run.number)
+    if now() - run.heartbeat_at > timedelta(seconds=stack.settings.lease_seconds / 2):
+        with suppress(Unavailable):  # then the pulse is late too, and no lease lapses
+            pulse.record_heard(stack)
+    if run.status == "waiting" and not run.superseded:
+        return _poll(stack, run)
+    if run.status != "running":
+        return _advance(stack, run)
+    with stack.database.read(express=True) as db:
+        return _state(db, stack, run, with_permit=False)
+
+
+def _poll(stack: Stack, run: Run) -> RunState:
+    if words := polls.in_the_way(stack, run):
+        return RunState(run.id, "waiting", stack.settings.lease_seconds, words)
     return _advance(stack, run)
 
 
 def _advance(stack: Stack, run: Run) -> RunState:
     """Start a waiting run if its turn has come, or revive one that was given up too soon."""
-    ledger.current(stack, run.state_id)
     try:
         with conflicts.recording_refusals(stack, run.state_id, run.actor, run.party):
             reply = _try_to_run(changing(stack, run.state_id, run.actor), run.number, has_native_lock=False)
@@ -140,7 +150,7 @@ def _advance(stack: Stack, run: Run) -> RunState:
     except (Unavailable, Locked):
         raise
     except PolystateError:
-        with changing(stack, run.state_id, run.actor) as txn:
+        with changing(stack, run.state_id, run.actor, contents=False) as txn:
             run = txn.db.get_one(Run, run.number)
             if run.status == "waiting":
                 leases.end(txn, run, "refused")
@@ -159,6 +169,7 @@ def _try_under_native_lock(stack: Stack, run: Run) -> RunState:
             run = txn.db.get_one(Run, run.number)
             if run.status == "waiting":
                 run.waiting_for = [held.message]
+                polls.bar(stack, run)
             return _state(txn.db, stack, run, with_permit=True)
 
 
@@ -174,6 +185,7 @@ def _try_to_run(
             run.waiting_for = leases.waits_for(txn, run)
             if native and not run.waiting_for and adoption.is_their_turn(txn):
                 run.waiting_for = [_THEIR_TURN]
+                polls.bar(txn.stack, run)
         is_due = run.status == "waiting" and not run.waiting_for
         revives = run_rules.may_revive(run.status, superseded=run.superseded)
         if native and not has_native_lock and (is_due or revives):
@@ -206,7 +218,7 @@ def _state(db: Session, stack: Stack, run: Run, *, with_permit: bool) -> RunStat
 
 def finish(stack: Stack, run: Run, outcome: Outcome) -> Changes:
     notes = []
-    with changing(stack, run.state_id, run.actor) as txn:
+    with changing(stack, run.state_id, run.actor, contents=run.writes) as txn:
         run = txn.db.get_one(Run, run.number)
         if run_rules.may_finish(run.status, outcome.status):
             notes = outcomes.record(txn, run, outcome)
@@ -219,7 +231,7 @@ def finish(stack: Stack, run: Run, outcome: Outcome) -> Changes:
 
 
 def unlock(stack: Stack, state_id: int, actor: str, run_id: str) -> RunRow:
-    with changing(stack, state_id, actor) as txn:
+    with changing(stack, state_id, actor, contents=False) as txn:
         run = find(txn, run_id)
         run.stopping = run.writes and run.status == "running"  # so a second unlock ends that wait too
         if run.status in run_rules.ACTIVE:
@@ -258,6 +270,10 @@ def listing(stack: Stack, state_id: int, asked: RunFilter) -> list[RunRow]:
         consumers = previews.of_plans(
             txn, [run.id for run in found if (run.mode, run.status) == ("plan", "done")]
         )
+        waiting = [run for run in found if run.status == "waiting"]
+        line = leases.line(txn) if waiting else []
+        for run in waiting:  # a poll records nothing
+            run.waiting_for = leases.in_the_way(line, run) or run.waiting_for
         return [_row(run, consumers.get(run.id, [])) for run in found]
 
 

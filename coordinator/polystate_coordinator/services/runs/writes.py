@@ -6,10 +6,8 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sqlalchemy import update
-
 from polystate_coordinator.records import Run, State, Upload
-from polystate_coordinator.services.base import ledger
+from polystate_coordinator.services.base import tallies
 from polystate_coordinator.services.base.transactions import Txn, changing, reading
 from polystate_coordinator.services.history import shared_file, versions
 from polystate_coordinator.services.ownership import claims, conflicts, gate, outputs
@@ -102,10 +100,10 @@ def accept(stack: Stack, run: Run, data: bytes) -> Changes:
         # It held no lock meanwhile, so plain Terraform may have written.
         with suppress(BrokenState):
             shared_file.sync(stack, run.state_id)
-    ledger.current(stack, run.state_id)
     with changing(stack, run.state_id, run.actor) as txn:
         run = txn.db.get_one(Run, run.number)
-        upload = stored.repeat_of(txn, run) or _commit(txn, run, stored, notes)
+        repeated = stored.repeat_of(txn, run)
+        upload = repeated or _commit(txn, run, stored, notes)
     if upload.status in ("kept", "discarded", "resolved"):
         raise WrongMoment(
             f"The write was kept aside: {upload.reason}.", f"To merge it, run: polystate recover {run.id}"
@@ -113,9 +111,9 @@ def accept(stack: Stack, run: Run, data: bytes) -> Changes:
     # The write is recorded, so it is safe even where the file has to wait.
     with suppress(Locked, BrokenState):
         shared_file.flush(stack, run.state_id)
-    with stack.database.write() as db:
-        untimed = update(Upload).where(Upload.id == upload.id, Upload.seconds == 0)
-        db.execute(untimed.values(seconds=time.monotonic() - arrived))
+    if not repeated:
+        with stack.database.write(express=True) as db:
+            tallies.observe(db, "commit", txn.state.name, time.monotonic() - arrived)
     return Changes(notes)
 
 

@@ -1,0 +1,157 @@
+"""One project's ownership and published shares, as the mirror stores them.
+
+These types are a stored format: add fields with defaults, and change none.
+"""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import ColumnElement, select, union
+from sqlalchemy.orm import Session, undefer
+from sqlalchemy.orm.attributes import instance_state
+
+from polystate_coordinator import records
+from polystate_coordinator.records import Base
+
+NOBODY = ""  # the part for what belongs to no project
+
+T = TypeVar("T", bound=Struct)
+
+
+class Project(Struct):
+    lineage: str
+    repo: str = ""
+    declared: list[str] | None = None
+    uses: list[str] = []
+    reads: dict[str, list[str]] = {}
+    shares_applied: dict[str, str] = {}
+    retired: bool = False
+    spent: list[str] = []
+    former_grants: dict[str, list[str]] = {}
+
+
+class Claim(Struct):
+    address: str
+    since: datetime
+    reserved: bool
+
+
+class Offer(Struct):
+    address: str
+    recipient: str
+    allow_dependents: bool
+
+
+class Share(Struct):
+    address: str
+    grants: list[str]
+    published: bytes | None
+    feeds: list[str]
+    changed_by: str
+    withdrawn: bool
+
+
+class Forgotten(Struct):
+    address: str
+    since: datetime
+
+
+class Tombstone(Struct):
+    address: str
+    lifted_for: list[str]
+
+
+class Reliance(Struct):
+    address: str
+    uses: list[str]
+    reads: dict[str, list[str]]
+    shares_applied: dict[str, str]
+
+
+class KeptWrite(Struct):
+    run_id: str
+    key: str
+
+
+class Part(Struct, omit_defaults=True):
+    project: Project | None = None
+    claims: list[Claim] = []
+    offers: list[Offer] = []
+    shares: list[Share] = []
+    forgotten: list[Forgotten] = []
+    tombstones: list[Tombstone] = []
+    reliances: list[Reliance] = []
+    kept: list[KeptWrite] = []
+
+
+_MIRRORED: dict[type[Base], type[Struct]] = {
+    records.Project: Project,
+    records.Claim: Claim,
+    records.Offer: Offer,
+    records.Share: Share,
+    records.Forgotten: Forgotten,
+    records.Tombstone: Tombstone,
+    records.Reliance: Reliance,
+}
+
+
+def names(db: Session, state_id: int) -> set[str]:
+    columns = (records.Project.name, records.Forgotten.project, records.Tombstone.project)
+    found = db.scalars(union(*(select(each).filter_by(state_id=state_id) for each in columns)))
+    return {NOBODY, *filter(None, found)}
+
+
+def read(db: Session, state_id: int, name: str) -> Part:
+    def rows(table: Any, kind: type[T], *conditions: ColumnElement[bool]) -> list[T]:
+        query = select(table).filter_by(state_id=state_id).where(*conditions).options(undefer("*"))
+        # Sorted, so that equal parts have equal digests.
+        found = (msgspec.convert(row, kind, from_attributes=True) for row in db.scalars(query))
+        return sorted(found, key=lambda each: str(msgspec.structs.astuple(each)[0]))
+
+    part = Part(
+        forgotten=rows(records.Forgotten, Forgotten, records.Forgotten.project == (name or None)),
+        tombstones=rows(records.Tombstone, Tombstone, records.Tombstone.project == (name or None)),
+        reliances=[] if name else rows(records.Reliance, Reliance),
+    )
+    if project := db.scalar(select(records.Project).filter_by(state_id=state_id, name=name)):
+        part.project = msgspec.convert(project, Project, from_attributes=True)
+        part.claims = rows(records.Claim, Claim, records.Claim.project_id == project.id)
+        part.offers = rows(records.Offer, Offer, records.Offer.project_id == project.id)
+        part.shares = rows(records.Share, Share, records.Share.project_id == project.id)
+        upload = records.Upload
+        part.kept = rows(upload, KeptWrite, upload.status == "kept", upload.run.has(project_id=project.id))
+    return part
+
+
+def touched(db: Session) -> Iterator[str | int]:
+    """The parts that a flush changes: by name, or by their project's id."""
+    for row in (*db.new, *db.deleted):
+        yield from _owners(row)
+    for row in db.dirty:
+        kind, changes = _MIRRORED.get(type(row)), instance_state(row).attrs
+        if kind:
+            fields = (*kind.__struct_fields__, *(["project_id"] if "project_id" in changes else []))
+            if any(changes[field].history.has_changes() for field in fields):
+                yield from _owners(row)
+        elif isinstance(row, records.Upload) and "kept" in changes["status"].history.deleted:
+            yield row.run.project_id
+        elif isinstance(row, records.State) and changes["adopting"].history.has_changes():
+            yield NOBODY
+
+
+def _owners(row: Base) -> Iterable[str | int]:
+    match row:
+        case records.Project():
+            return [row.name]
+        case records.Claim() | records.Offer() | records.Share():
+            return [row.project_id, *filter(None, instance_state(row).attrs["project_id"].history.deleted)]
+        case records.Forgotten() | records.Tombstone():
+            return [row.project or NOBODY]
+        case records.Reliance():
+            return [NOBODY]
+        case records.Upload(status="kept"):
+            return [row.run.project_id]
+    return []

@@ -1,0 +1,243 @@
+"""A database or a storage that was restored from a backup."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+import requests
+
+from polystate_coordinator.services.admin import checks
+from polystate_coordinator.services.base import mirror, parts
+from polystate_coordinator.services.history import retention
+from polystate_core.errors import BrokenState, Unauthenticated, Unavailable, WrongMoment
+from polystate_core.listings import Assignment, Mending, Retirement
+from polystate_core.logins import NewBinding
+from tests.support.prod import Prod
+from tests.support.simulated import contents_of
+
+
+class Dump:
+    def __init__(self, prod):
+        self._path, self._copy = prod.stack.database.url.database, sqlite3.connect(":memory:")
+        with closing(sqlite3.connect(self._path)) as records:
+            records.backup(self._copy)
+
+    def restore(self):
+        with closing(sqlite3.connect(self._path)) as records, closing(self._copy):
+            self._copy.backup(records)
+
+
+def ownership(prod):
+    with prod.stack.database.read() as db:
+        return {name: parts.read(db, prod.id, name) for name in parts.names(db, prod.id)}
+
+
+def mend(prod, **flags):
+    return prod.coordinator.api.mend_state(prod.name, Mending(**flags)).notes
+
+
+@pytest.fixture
+def prod(make_prod):
+    return make_prod(POLYSTATE_GRACE_SECONDS=0)
+
+
+def test_consent_that_was_withdrawn_after_the_dump_prunes_nothing(prod, make_team):
+    a, b = prod.project("a"), prod.project("b")
+    a.apply({"module.a": "1", "module.old": "live"})
+    a.release("module.old", forget=True)
+    dump = Dump(prod)
+    prod.coordinator.api.assign("prod", Assignment("module.old", "b"))
+    b.apply({"module.old": "live"})
+    dump.restore()
+
+    swept = prod.sweep()
+    assert (swept.pruned, prod.contents()["module.old"]) == ([], "live")
+    assert [row.behind for row in prod.coordinator.api.states()] == ["records"]
+    assert len(list(prod.coordinator.api.audit(kind="state.mismatched"))) == 1
+    for refused in (lambda: a.open(["module.a"]), lambda: a.register(["module.a"])):
+        with pytest.raises(BrokenState, match="older than its storage"):
+            refused()
+    assert "older than its storage" in a.open(["module.a"], mode="plan").grant["notes"][0]
+
+    admin, command = (
+        make_team(prod.coordinator, state="prod").admin,
+        swept.notes[0].partition("polystate ")[2],
+    )
+    assert "-auto-approve" in admin(*command.split(), code=1)
+    assert "b owns module.old again" in admin(*command.split(), "-auto-approve")
+
+    assert (prod.sweep().pruned, prod.owners()) == ([], {"module.a": "a", "module.old": "b"})
+    b.apply({"module.old": "goes on"})
+    assert "nothing to mend" in admin(*command.split())
+
+
+BASE = {"exports": {"module.base": {"id": "1"}}, "shares": {"module.base": ["*"]}}
+
+CHANGES = {
+    "claim": lambda prod, a, b: b.apply({"module.b": "1", "module.new": "1"}),
+    "offer": lambda prod, a, b: a.release("module.a", to="b"),
+    "handover": lambda prod, a, b: prod.post("assign", address="module.base", project="b"),
+    "release": lambda prod, a, b: a.release("module.a"),
+    "forget": lambda prod, a, b: a.release("module.a", forget=True),
+    "grant": lambda prod, a, b: a.register(["module.a", "module.base"], shares={"module.base": ["b"]}),
+    "publish": lambda prod, a, b: a.apply(
+        {"module.a": "1", "module.base": "2"}, **BASE | {"exports": {"module.base": {"id": "2"}}}
+    ),
+    "use": lambda prod, a, b: b.apply({"module.b": "2"}, uses=["module.base"]),
+    "retire": lambda prod, a, b: prod.coordinator.api.retire("prod", "b", Retirement(to="a")),
+    "project": lambda prod, a, b: prod.project("c").apply({"module.c": "1"}),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_each_kind_of_change_since_the_dump_is_noticed_and_comes_back(prod, change):
+    a, b = prod.project("a"), prod.project("b")
+    a.apply({"module.a": "1", "module.base": "1"}, **BASE)
+    b.apply({"module.b": "1"})
+    dump = Dump(prod)
+    CHANGES[change](prod, a, b)
+    before = ownership(prod), prod.contents()
+    dump.restore()
+
+    preview = mend(prod, dry_run=True)
+    assert ownership(prod) != before[0]
+    assert mend(prod) == preview
+    assert (ownership(prod), prod.contents()) == before
+    assert [kind for kind, _ in prod.conflicts()] == []
+    assert all(row.ok for row in prod.coordinator.api.check())
+
+
+def test_admin_can_keep_the_restored_records(prod):
+    a = prod.project("a")
+    a.apply({"module.a": "1"})
+    dump = Dump(prod)
+    prod.post("assign", address="module.a", project="mistake")
+    dump.restore()
+
+    mend(prod, keep_records=True)
+
+    a.apply({"module.a": "2"})
+    assert mirror.load(prod.stack, mirror.find(prod.stack, "prod").head) == ownership(prod)
+
+
+def test_damaged_mirror_changes_nothing_and_names_the_way_on(prod):
+    dump = Dump(prod)
+    prod.project("a").apply({"module.a": "1"})
+    dump.restore()
+    prod.stack.storage.put(mirror.find(prod.stack, "prod").head.parts["a"].key, b"{}")
+
+    with pytest.raises(BrokenState, match="--keep-records"):
+        mend(prod)
+    mend(prod, keep_records=True)
+    assert prod.coordinator.api.states()[0].behind == ""
+
+
+def test_older_storage_is_noticed_and_mending_keeps_the_records(prod, tmp_path):
+    a, folder = prod.project("a"), Path(prod.coordinator.env["POLYSTATE_DATA_DIR"])
+    a.apply({"module.a": "1"})
+    shutil.copytree(folder / "mirrors", tmp_path / "old")
+    prod.post("assign", address="module.a", project="b")
+    shutil.copytree(tmp_path / "old", folder / "mirrors", dirs_exist_ok=True)
+
+    with pytest.raises(BrokenState, match="storage of state prod is older"):
+        prod.project("b").open(["module.a"])
+    mend(prod)
+
+    assert prod.owners() == {"module.a": "b"}
+    prod.project("b").apply({"module.a": "2"})
+
+
+def test_write_kept_after_the_dump_outlasts_retention(make_prod):
+    prod = make_prod(POLYSTATE_RETENTION_SECONDS=0)
+    a = prod.project("a")
+    a.apply({"module.a": "1"})
+    dump, run = Dump(prod), a.open(["module.a"])
+    with suppress(WrongMoment):
+        run.write({"module.a": "1", "module.stray": "only record"})
+    dump.restore()
+
+    retention.expire(prod.stack, prod.id)
+    [note] = [each for each in mend(prod) if run.id in each]
+
+    key = note.partition("storage as ")[2].partition(":")[0]
+    assert not key.startswith("states/prod/history")
+    assert contents_of(prod.stack.storage.get(key)[0])["module.stray"] == "only record"
+
+
+def test_revoked_tokens_and_bindings_stay_so(prod):
+    api, project = prod.coordinator.api, prod.project("a")
+    staying, _ = prod.project("b"), prod.project("retired")
+    bindings = [api.bind(NewBinding("prod", name, "github", "1")) for name in ("a", "b", "retired")]
+    dump = Dump(prod)
+    api.revoke_token(api.tokens()[0].id)
+    api.unbind(bindings[0].id)
+    api.retire("prod", "retired", Retirement())
+    dump.restore()
+
+    checks.before_start(prod.stack)
+
+    with pytest.raises(Unauthenticated):
+        project.read()
+    assert staying.read() == {}
+    assert [row.project for row in api.tokens() if not row.revoked_at] == ["b"]
+    assert [row.project for row in api.bindings()] == ["b"]
+
+
+def test_lost_database_gets_ownership_and_shares_back_with_the_state(prod, make_coordinator, tmp_path):
+    prod.project("a").apply({"module.base": "1"}, **BASE)
+    prod.project("b").apply({"module.b": "1"}, uses=["module.base"])
+    url = f"sqlite:///{tmp_path}/empty.sqlite"
+
+    anew = Prod(make_coordinator(**prod.coordinator.env, POLYSTATE_DATABASE_URL=url))
+
+    assert ownership(anew) == ownership(prod)
+    assert anew.project("b").apply({"module.b": "2"}, uses=["module.base"]).grant["shares"]["module.base"]
+    assert not anew.coordinator.api.states()[0].adopting
+
+
+def test_change_that_the_storage_missed_is_brought_to_it_later(prod, monkeypatch):
+    def away(*_):
+        raise Unavailable("injected")
+
+    run = prod.project("a").open(["module.a", "module.empty"])
+    run.write({"module.a": "1"})
+    with monkeypatch.context() as patch:
+        patch.setattr(prod.stack.storage, "put", away)
+        run.finish()
+    assert mirror.load(prod.stack, mirror.find(prod.stack, "prod").head) != ownership(prod)
+
+    prod.run_schedule()
+
+    assert mirror.load(prod.stack, mirror.find(prod.stack, "prod").head) == ownership(prod)
+
+
+def test_mismatch_shows_in_the_metrics_and_the_check(prod):
+    dump = Dump(prod)
+    prod.project("a").register(["module.a"])
+    dump.restore()
+
+    [failed] = [row for row in prod.coordinator.api.check() if not row.ok]
+
+    headers = {"Authorization": f"Bearer {prod.coordinator.admin_token}"}
+    assert (
+        'polystate_mismatched{state="prod"} 1'
+        in requests.get(f"{prod.coordinator.url}/metrics", headers=headers).text
+    )
+    assert (failed.name, failed.remedy.endswith("admin state mend prod")) == ("records of prod", True)
+
+
+def test_adopted_state_is_not_made_anew_and_empty_by_a_slip(prod, make_coordinator, tmp_path):
+    prod.project("a")
+    path = Path(prod.coordinator.env["POLYSTATE_DATA_DIR"]) / "mirrors" / "prod.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"location": "s3://bucket/key"}))
+    anew = make_coordinator(
+        **prod.coordinator.env, POLYSTATE_DATABASE_URL=f"sqlite:///{tmp_path}/empty.sqlite"
+    )
+
+    with pytest.raises(WrongMoment, match=r"give --at s3://bucket/key.*delete mirrors/prod\.json"):
+        anew.new_state("prod")
+    path.unlink()
+    anew.new_state("prod")
