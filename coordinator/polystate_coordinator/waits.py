@@ -12,6 +12,8 @@ log = logging.getLogger(__name__)
 
 PARTS = ("database", "mutex", "storage", "socket", "issuer", "webhook")
 
+TRY_THE_DATABASE = "Try again. If it lasts, an admin checks the database, and POLYSTATE_DATABASE_URL."
+
 _uncounted = Counter[str]()
 _counting = threading.Lock()
 
@@ -71,4 +73,6 @@ def busy(what: str) -> TimedOut:
 
 
 def slow_database() -> TimedOut:
-    return ran_out("database", "The coordinator's database did not answer in time, or was busy.")
+    return ran_out(
+        "database", "The coordinator's database did not answer in time, or was busy.", TRY_THE_DATABASE
+    )

@@ -188,7 +188,7 @@ def test_after_the_longest_hold_writers_drain_and_plain_repos_get_a_turn(adopt, 
 def test_lock_of_an_abandoned_run_is_released(adopt, moto):
     prod = adopt(tfstate({}))
     prod.lapse(prod.project("a").open(["module.a"]))
-    schedule.tick(prod.stack)
+    schedule.add_periodic(prod.stack)
     prod.run_jobs()
     assert not is_locked(moto, prod)
 

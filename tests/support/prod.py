@@ -52,7 +52,7 @@ class Prod:
             attempts.perform(self.stack, job_id)
 
     def run_schedule(self):
-        schedule.tick(self.stack)
+        schedule.add_periodic(self.stack)
         self.run_jobs()
 
     def lapse(self, run):

@@ -1,9 +1,10 @@
-"""Running the schedule, and without Redis the jobs too, on a thread of this process."""
+"""Running the schedule, and without Redis the jobs too, on threads of this process."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from polystate_coordinator.queues import LocalQueue
 from polystate_coordinator.stack import Stack
@@ -15,7 +16,9 @@ log = logging.getLogger(__name__)
 
 def start(stack: Stack) -> None:
     """The coordinator calls this by the name in `queues.START_JOB_THREAD`."""
-    _repeat("schedule", lambda: schedule.tick(stack), schedule.TICK_SECONDS)
+    # Apart, so that one that waits for a process that hangs does not hold up the others.
+    for step in (schedule.add_periodic, schedule.retry_lost, schedule.dispatch):
+        _repeat(step.__name__, partial(step, stack), schedule.TICK_SECONDS)
     if isinstance(queue := stack.queue, LocalQueue):
         lanes = Lanes(stack)
 

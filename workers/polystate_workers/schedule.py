@@ -17,13 +17,7 @@ _JITTER = timedelta(seconds=5)
 _NEVER = datetime.fromtimestamp(0, UTC)
 
 
-def tick(stack: Stack) -> None:
-    _add_periodic(stack)
-    _retry_lost(stack)
-    _dispatch(stack)
-
-
-def _add_periodic(stack: Stack) -> None:
+def add_periodic(stack: Stack) -> None:
     settings = stack.settings
     hourly = settings.sweep_seconds * 12
     periods: dict[JobName, float] = {
@@ -70,7 +64,7 @@ def _subjects(db: Session, name: JobName) -> list[str]:
     return list(db.scalars(query))
 
 
-def _retry_lost(stack: Stack) -> None:
+def retry_lost(stack: Stack) -> None:
     with stack.database.read() as db:
         overdue = _before(Job.started_at, stack.settings.job_seconds)
         lost = db.scalars(select(Job).where(Job.status == "running", overdue)).all()
@@ -88,11 +82,12 @@ def due_jobs(stack: Stack, *conditions: ColumnElement[bool]) -> list[int]:
         )
 
 
-def _dispatch(stack: Stack) -> None:
+def dispatch(stack: Stack) -> None:
     """A job that is still waiting is sent again, since Redis may have lost it."""
     long_ago = _before(Job.dispatched_at, min(stack.settings.sweep_seconds, 30))
     if ids := due_jobs(stack, or_(Job.dispatched_at.is_(None), long_ago)):
         with stack.database.write() as db:
-            db.execute(update(Job).where(Job.id.in_(ids)).values(dispatched_at=now()))
+            free = select(Job.id).where(Job.id.in_(ids)).with_for_update(skip_locked=True).correlate(None)
+            db.execute(update(Job).where(Job.id.in_(free)).values(dispatched_at=now()))
         for job_id in ids:
             stack.queue.dispatch(job_id)

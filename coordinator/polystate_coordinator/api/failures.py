@@ -7,7 +7,7 @@ from flask import Response, g
 from sqlalchemy import exc
 from werkzeug.exceptions import ClientDisconnected, HTTPException
 
-from polystate_coordinator.waits import TimedOut
+from polystate_coordinator import waits
 from polystate_core.errors import Invalid, NotFound, PolystateError, TooLarge, Unavailable
 from polystate_core.wire import ErrorReply, Problem
 
@@ -30,7 +30,7 @@ def render(failure: Exception) -> Response:
 
 def _explained(failure: Exception) -> PolystateError:
     match failure:
-        case TimedOut():
+        case waits.TimedOut():
             return failure  # it is logged already
         case Unavailable():
             log.warning(failure.message)
@@ -47,7 +47,7 @@ def _explained(failure: Exception) -> PolystateError:
             return Invalid(f"{failure.name}.", "Nothing was changed.")
         case exc.OperationalError() | exc.InterfaceError() | exc.TimeoutError():
             log.warning("The database is not answering", exc_info=failure)
-            return Unavailable("The coordinator's database is not answering.", "Try again.")
+            return Unavailable("The coordinator's database is not answering.", waits.TRY_THE_DATABASE)
         case _:
             log.error("Unexpected failure", exc_info=failure)
             return PolystateError(

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from flask import Blueprint, request
 
 from polystate_coordinator.console import frame
-from polystate_coordinator.services.base import audit, jobs
+from polystate_coordinator.services.base import audit, jobs, pulse
 from polystate_coordinator.services.runs import runs
 from polystate_coordinator.web import current_stack
 from polystate_core.errors import Invalid
@@ -56,4 +56,5 @@ def _moment(name: str) -> datetime | None:
 def job_listing() -> str:
     failing = request.args.get("show") != "all"
     found = jobs.listing(current_stack(), frame.page_filter(JobFilter, failing=failing))
-    return frame.render("jobs", failing=failing, jobs=frame.newest_first(found, "id"))
+    trouble = pulse.trouble_with_workers(current_stack())
+    return frame.render("jobs", failing=failing, trouble=trouble, jobs=frame.newest_first(found, "id"))

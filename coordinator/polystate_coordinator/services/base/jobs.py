@@ -13,9 +13,9 @@ from polystate_core.listings import JobFilter, JobRow, Sweep
 
 
 def add(db: Session, name: JobName, subject: str, actor: str = SYSTEM) -> Job:
-    """Record a job, or reuse the same one if it is still waiting."""
+    """Record a job, or reuse the same one if it is still waiting and no other transaction holds it."""
     waiting = select(Job).where(Job.status == "queued", Job.name == name, Job.subject == subject)
-    job = db.scalars(waiting.limit(1).with_for_update()).first() or Job(
+    job = db.scalars(waiting.limit(1).with_for_update(skip_locked=True)).first() or Job(
         name=name, subject=subject, actor=actor
     )
     if actor != SYSTEM:

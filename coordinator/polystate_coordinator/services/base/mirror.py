@@ -6,9 +6,10 @@ of the two has been taken back in time. The head is put conditionally, so no loc
 """
 
 import hashlib
+import logging
 import secrets
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from polystate_coordinator.services.base.parts import Part
 from polystate_coordinator.stack import Stack
 from polystate_coordinator.storage import Changed, Missing
 from polystate_core.errors import BrokenState, Unavailable
+
+log = logging.getLogger(__name__)
 
 HEADS = "mirrors/"
 
@@ -91,6 +94,14 @@ def revise(db: Session, state_id: int, touched: Collection[str | int] | None) ->
     db.add(Revision(state_id=state_id, stamp=secrets.token_hex(12), parts=names))
 
 
+def revise_all(stack: Stack, state_id: int) -> None:
+    with stack.database.write() as db:
+        db.get_one(
+            State, state_id, with_for_update={"key_share": True}
+        )  # so that ids rise in the order of commits
+        revise(db, state_id, None)
+
+
 def accept(db: Session, state_id: int, head: Head) -> None:
     """From now on the records know this head, and the next update writes over all that differs."""
     db.execute(delete(Revision).filter_by(state_id=state_id))
@@ -101,62 +112,95 @@ def accept(db: Session, state_id: int, head: Head) -> None:
 
 def catch_up(stack: Stack, state_id: int, name: str) -> str:
     """Put what the mirror lacks. Returns "", or else which is the older: "records" or "storage"."""
-    found = find(stack, name)
-    for _ in range(_ATTEMPTS):
-        with suppress(Changed):
-            behind = _try(stack, state_id, found)
-            if not behind:
+    if _is_current(stack, state_id, find(stack, name).head):
+        return ""
+    with stack.database.local_lock(f"the mirror of state {name}"):
+        for _ in range(_ATTEMPTS):
+            found = find(stack, name)
+            if _is_current(stack, state_id, found.head):
                 return ""
-            # Another process may have moved both on while we looked at each in turn.
-            if find(stack, name).tag == found.tag:
-                return behind
-        found = find(stack, name)
+            pending = _prepare(stack, state_id, found.head)
+            if behind := _older(stack, pending, found.head):
+                # Another process may have moved both on while we looked at each in turn.
+                if find(stack, name).tag == found.tag:
+                    return behind
+                continue
+            try:
+                _put(stack, pending, found)
+            except Changed:
+                continue
+            except Unavailable as problem:
+                # The records are not behind, so a storage that takes no write need not stop a plan.
+                log.warning(
+                    "The mirror of state %s will be brought up to date later. %s", name, problem.message
+                )
+            return ""
     raise Unavailable(f"The mirror of state {name} keeps changing.", "Try again.")
 
 
-def _try(stack: Stack, state_id: int, found: Found) -> str:
-    head, revisions = found.head, select(Revision).filter_by(state_id=state_id).order_by(Revision.id)
+def _revisions(db: Session, state_id: int) -> Sequence[Revision]:
+    return db.scalars(select(Revision).filter_by(state_id=state_id).order_by(Revision.id)).all()
+
+
+def _is_current(stack: Stack, state_id: int, head: Head | None) -> bool:
     with stack.database.read() as db:
-        known = db.scalars(revisions).all()
-        if head and known and known[-1].stamp == head.stamp and known[-1].number:
-            return ""
+        known = _revisions(db, state_id)
+    return bool(head and known and known[-1].stamp == head.stamp and known[-1].number)
+
+
+class _Pending(NamedTuple):
+    state: State
+    last: Revision
+    number: int  # of the newest mirror that the records know
+    knows_head: bool
+    encoded: dict[str, bytes]
+    is_whole: bool  # `encoded` has every part
+
+
+def _prepare(stack: Stack, state_id: int, head: Head | None) -> _Pending:
+    with stack.database.read() as db:
         # Shared, so that no handover falls between the reading of two parts.
         state = db.get_one(State, state_id, with_for_update={"read": True})
-        known = db.scalars(revisions).all()
-        stamps = [each.stamp for each in known]
-        is_known = head is not None and head.stamp in stamps
-        pending = known[stamps.index(head.stamp) + 1 :] if head and is_known else known
-        if is_known and all(each.parts is not None for each in pending):
-            wanted, stored = (
-                {name for each in pending for name in each.parts or ()},
-                head.parts if head else {},
-            )
-        else:
-            wanted, stored = parts.names(db, state_id), {}
-        encoded = {name: msgspec.json.encode(parts.read(db, state_id, name)) for name in wanted}
-    number = max([0, *(each.number or 0 for each in known)])
-    if head and not is_known and (head.lineage != state.lineage or _differs(head, encoded)):
-        return "storage" if head.number < number else "records"
+        if known := _revisions(db, state_id):
+            place = next((n for n, each in enumerate(known) if head and each.stamp == head.stamp), None)
+            later = [] if place is None else [each.parts for each in known[place + 1 :]]
+            is_whole = place is None or None in later
+            names = parts.names(db, state_id) if is_whole else {name for each in later for name in each or ()}
+            encoded = {name: msgspec.json.encode(parts.read(db, state_id, name)) for name in names}
+            number = max(each.number or 0 for each in known)
+            return _Pending(state, known[-1], number, place is not None, encoded, is_whole)
+    revise_all(stack, state_id)
+    return _prepare(stack, state_id, head)
+
+
+def _older(stack: Stack, pending: _Pending, head: Head | None) -> str:
+    state = pending.state
     if head is None and not has_history(stack, state):
         raise BrokenState(
             f"The storage holds nothing of state {state.name}, so it is not the one that these records belong to.",
             "Nothing was changed.\nAn admin checks POLYSTATE_STORAGE_URL, or puts the storage's files back.",
         )
-    if not known:
-        with stack.database.write() as db:
-            db.get_one(State, state_id, with_for_update={"key_share": True})
-            revise(db, state_id, None)
-        return _try(stack, state_id, found)
-    last, number = known[-1], max(number, head.number if head else 0)
+    if head and not pending.knows_head and (head.lineage != state.lineage or _differs(head, pending.encoded)):
+        return "storage" if head.number < pending.number else "records"
+    return ""
+
+
+def _put(stack: Stack, pending: _Pending, found: Found) -> None:
+    state, last, head = pending.state, pending.last, found.head
+    number, before = max(pending.number, head.number if head else 0), head.parts if head else {}
     if not head or head.stamp != last.stamp:
         number += 1
-        stored = stored | dict(_put_parts(stack, state, encoded, head.parts if head else {}))
+        if pending.is_whole and before:
+            there = {key for key, _ in stack.storage.list(shelf(state.name))}
+            before = {name: each for name, each in before.items() if each.key in there}
+        stored = ({} if pending.is_whole else before) | dict(
+            _put_parts(stack, state, pending.encoded, before)
+        )
         new = Head(last.stamp, number, state.lineage, state.location, state.adopting, stored)
         stack.storage.put_if(f"{HEADS}{state.name}.json", msgspec.json.encode(new), found.tag)
     with stack.database.write() as db:
-        db.execute(delete(Revision).filter_by(state_id=state_id).where(Revision.id < last.id))
+        db.execute(delete(Revision).filter_by(state_id=state.id).where(Revision.id < last.id))
         db.execute(update(Revision).filter_by(id=last.id, stamp=last.stamp).values(number=number))
-    return ""
 
 
 def _differs(head: Head, encoded: dict[str, bytes]) -> bool:

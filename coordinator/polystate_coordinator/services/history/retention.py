@@ -34,10 +34,10 @@ _RUNS_AT_ONCE = 500
 
 def expire(stack: Stack, state_id: int) -> None:
     period = timedelta(seconds=stack.settings.retention_seconds)
-    with stack.database.write() as db:
-        state = db.get_one(State, state_id, with_for_update={"key_share": True})
-        if not state.behind:
-            mirror.revise(db, state_id, None)  # a coordinator of an earlier release records no revision
+    with stack.database.read() as db:
+        state = db.get_one(State, state_id)
+    if not state.behind:
+        mirror.revise_all(stack, state_id)  # a coordinator of an earlier release records no revision
     if mismatch.look(stack, state).behind:
         return
     if _needs_snapshot(stack, state_id, now() - min(period, _DAY)):
