@@ -27,6 +27,7 @@ from polystate_core.addresses import parse, parse_claim
 from polystate_core.errors import Invalid, NotFound, Refused
 from polystate_core.rules.outputs import affected
 from polystate_core.state import statefile
+from polystate_core.state.loading import faults, files
 from polystate_core.wire import (
     Changes,
     Checkout,
@@ -244,6 +245,7 @@ class Project:
         if force and merge:
             raise Invalid("-force replaces the project's part and -merge adds to it. Give one of the two.")
         file = statefile.parse(data)
+        faults.refuse(files.in_state(file), "The file")
         takes = [str(entry.address) for entry in file.entries().values() if entry.is_live]
         with self._on_copy("state push", options or Options(), True, takes) as (run, terraform):
             slice_copy.push(run, terraform, self.folder, file, force=force, merge=merge, echo=self._echo)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from itertools import accumulate
 from typing import Any
 
@@ -15,7 +15,32 @@ _UP_AND_DOWN = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 def decode(raw: bytes | msgspec.Raw) -> Any:
     """Decode with every digit of every number kept."""
-    return _EXACT.decode(raw)
+    try:
+        return _EXACT.decode(raw)
+    except (msgspec.ValidationError, InvalidOperation):
+        # Terraform loads numbers of any length.
+        return json.loads(bytes(readable(raw)), parse_int=_number, parse_float=_number)
+    except (msgspec.DecodeError, UnicodeError):
+        if (replaced := readable(raw)) is raw:
+            raise
+        return decode(replaced)
+
+
+def _number(text: str) -> Decimal | str:
+    try:
+        return Decimal(text)
+    except InvalidOperation:
+        return text
+
+
+def readable(raw: bytes | msgspec.Raw) -> bytes | msgspec.Raw:
+    """As Terraform reads it: with U+FFFD for what is not UTF-8. Otherwise it is the same object."""
+    try:
+        if not (isinstance(raw, bytes) and raw.isascii()):
+            str(raw, "utf-8")
+    except UnicodeError:
+        return str(raw, "utf-8", "replace").encode()
+    return raw
 
 
 def as_utf8(data: bytes) -> bytes:
@@ -28,7 +53,8 @@ def same(left: bytes | None, right: bytes | None) -> bool:
     """Equal but for white space, key order and escapes, in which Terraform and OpenTofu differ."""
     if left == right or left is None or right is None:
         return left == right
-    return canonical(left) == canonical(right)
+    # Bytes that are not UTF-8 differ from what Terraform makes of them, or a write could never replace them.
+    return canonical(left) == canonical(right) and (readable(left) is left) == (readable(right) is right)
 
 
 def canonical(raw: bytes) -> bytes:

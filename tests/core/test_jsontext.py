@@ -17,3 +17,9 @@ def test_nesting_is_measured_outside_strings(value):
     raw = json.dumps(value).encode()
     assert not jsontext.nested_deeper(raw, depth(value))
     assert jsontext.nested_deeper(raw, depth(value) - 1)
+
+
+def test_what_terraform_loads_and_msgspec_does_not_can_still_be_compared():
+    for odd in (b'"caf\xe9"', b"1e99999999999999999999", b"9" * 5000):
+        assert jsontext.same(b"[%b]" % odd, b"[ %b ]" % odd)
+        assert not jsontext.same(odd, '"caf\ufffd"'.encode())

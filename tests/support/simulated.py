@@ -194,7 +194,7 @@ class SimulatedRun:
     def read(self):
         """The slice's bytes."""
         data = self._backend("GET").content
-        served = json.loads(data)
+        served = json.loads(data.decode(errors="replace"))
         self.lineage, self.serial = served["lineage"], served["serial"]
         return data
 

@@ -7,6 +7,7 @@ from polystate._code.code import Module
 from polystate_core.addresses import AddressSet, did_you_mean, is_name, parse
 from polystate_core.errors import Invalid, PolystateError
 from polystate_core.state import providers, statefile
+from polystate_core.state.loading import faults, files
 from polystate_core.state.providers import Binding
 from polystate_core.wire import BoundProvider, Checkout, Permit
 from polystate_core.wording import NOTHING_CHANGED
@@ -117,6 +118,17 @@ def second_copies(permit: Permit, root: Module, children: Mapping[str, Module]) 
         for address, call in child.calls.items()
         if source(child, address) in used
     ]
+
+
+def unloadable(served: bytes) -> str:
+    """A coordinator that did not check uploads may have stored what Terraform refuses."""
+    if not (found := files.in_state(statefile.parse(served))):
+        return ""
+    return (
+        f"This project's part of the state is damaged: {faults.summary(found)}.\n"
+        "Save it with `polystate state pull > FILE`, correct what `polystate doctor FILE` lists, and raise its "
+        "`serial` by one.\nThen run: polystate state push FILE"
+    )
 
 
 def after_failure(said: str, permit: Permit, root: Module, missing: list[str]) -> str:

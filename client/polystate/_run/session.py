@@ -2,7 +2,9 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -20,10 +22,13 @@ from polystate._workspace import exports
 from polystate._workspace.backend import Backend
 from polystate._workspace.installation import OLD_DATA_DIR, OLD_MODULES
 from polystate_core import guard
+from polystate_core.errors import PolystateError
 from polystate_core.plans import planfile, planjson
 from polystate_core.plans.parsed import ParsedPlan
 from polystate_core.wire import Checkout, Permit
 from polystate_core.wording import shell_word
+
+_NOT_LOADED = re.compile(r"(?:load|loading|read|reading|refreshing) (?:the )?state|CRASH")
 
 
 @dataclass(kw_only=True)
@@ -110,6 +115,9 @@ class Session(Runner):
         return {}
 
     def _advice(self, said: str) -> str:
+        with suppress(PolystateError):
+            if _NOT_LOADED.search(said) and (advice := diagnosis.unloadable(self.run.read_slice())):
+                return advice
         return diagnosis.after_failure(said, self.permit, self.root, self._missing_providers)
 
     def attempt(self, args: Sequence[str], *, shown: bool, edit: LineEditor | None = None) -> Completed:

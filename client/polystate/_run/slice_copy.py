@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from polystate._run import diagnosis
 from polystate._run.run import Run
 from polystate._terraform.terraform import Terraform
 from polystate.results import TerraformFailed
 from polystate_core.merging import pushes
 from polystate_core.state import statefile
+from polystate_core.state.loading import files
 from polystate_core.state.statefile import StateFile
 from polystate_core.wording import NOTHING_CHANGED
 
@@ -39,12 +41,21 @@ def push(
     with TemporaryDirectory(prefix="polystate-") as place:
         (pushed := Path(place) / "pushed").write_bytes(file.render())
         args = ["state", "push", "-no-color", *(["-force"] if force else []), str(pushed)]
-        edited, _ = _edit(terraform, folder, served, args, echo=echo, advice=_STALE)
+        edited, _ = _edit(terraform, folder, _loadable(served, before), args, echo=echo, advice=_STALE)
     # What Terraform made of the file is judged, since it silently skips an entry that it cannot read.
     pushes.check(
         before, replace(statefile.parse(edited), lineage=file.lineage, serial=file.serial), force=force
     )
     _upload(run, served, edited)
+
+
+def _loadable(served: bytes, parsed: StateFile) -> bytes:
+    """Terraform pushes only over a state that loads. It compares lineages and serials unless that is empty."""
+    if not files.in_state(parsed):
+        return served
+    return StateFile(
+        parsed.lineage, parsed.serial, outputs={"stand_in": b'{"value":"","type":"string"}'}
+    ).render()
 
 
 def _edit(
@@ -58,6 +69,7 @@ def _edit(
         done = terraform.run([f"-chdir={place}", *args], cwd=folder, env=env, echo=echo)
         if done.code:
             said = "." if echo else f":\n{done.stderr.decode(errors='replace').strip()}"
+            advice = advice or diagnosis.unloadable(served)
             raise TerraformFailed(f"{terraform.name} failed{said}", f"{NOTHING_CHANGED}\n{advice}".rstrip())
         return copy.read_bytes(), done.stdout.decode(errors="replace")
 

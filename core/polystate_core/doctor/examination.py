@@ -1,6 +1,5 @@
 """Finding what is wrong with a state file, and making the repairs that cannot lose anything."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,22 +8,28 @@ import msgspec
 
 from polystate_core import jsontext
 from polystate_core.addresses import Address, AddressSet, Key, did_you_mean, parse
-from polystate_core.doctor import inventory
+from polystate_core.doctor import damage, inventory
 from polystate_core.doctor.inventory import Inventory, Object, Resource, member
 from polystate_core.errors import Invalid
 from polystate_core.findings import Finding, Report
 from polystate_core.state import providers
+from polystate_core.state.loading import faults
 from polystate_core.wording import shell_word
 
-_BASE64 = rb'null|"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"'
 _FIX = "--fix removes it."
 
 
 def examine(data: bytes) -> Report:
-    state = inventory.read(data)
+    try:
+        state = inventory.read(data)
+    except Invalid:
+        # With a field of the wrong type, its objects cannot be listed until that is corrected.
+        if found := damage.faults(data):
+            return Report(4, [], damage.findings(found, can_fix=False))
+        raise
     instances = {r.address.with_key(each.key) for r in state.resources for each in r.objects}
     return Report(
-        state.version, [str(each) for each in sorted(instances, key=_list_order)], list(_findings(state))
+        state.version, [str(each) for each in sorted(instances, key=_list_order)], _findings(state, data)
     )
 
 
@@ -35,17 +40,20 @@ def _list_order(address: Address) -> tuple[Any, ...]:
     return len(address.steps), [(s.kind, s.type, s.name, key_order(s.key)) for s in address.steps]
 
 
-def _findings(state: Inventory) -> Iterator[Finding]:
+def _findings(state: Inventory, data: bytes) -> list[Finding]:
+    listed = list(_inventory_findings(state))
+    told = {(each.kind, each.address) for each in listed}
+    untold = (each for each in damage.faults(data) if not damage.is_told(each, told))
+    return listed + damage.findings(untold, can_fix=True)
+
+
+def _inventory_findings(state: Inventory) -> Iterator[Finding]:
     if "backend" in state.top or "remote" in state.top:
         yield Finding(
             "backend-pointer",
             "",
             "This is the pointer in .terraform that says which backend holds the state, not the state itself.",
             "Run: terraform state pull | polystate doctor -",
-        )
-    if _has_malformed_checks(state):
-        yield Finding(
-            "malformed", "check_results", "It is not a list, so the state does not load.", _FIX, True
         )
     for module in state.empty_modules():
         yield Finding(
@@ -73,10 +81,6 @@ def _findings(state: Inventory) -> Iterator[Finding]:
             yield Finding("dangling-dependency", address, breaks, "--fix removes the dependency.", True)
     for instance, objects in _instances(state).items():
         yield from _instance_findings(instance, objects)
-
-
-def _has_malformed_checks(state: Inventory) -> bool:
-    return not bytes(state.top.get("check_results", b"null")).startswith((b"null", b"["))
 
 
 def _known(state: Inventory) -> AddressSet:
@@ -137,10 +141,6 @@ def _copies(objects: list[Object]) -> Iterator[tuple[Object, bool]]:
             yield each, jsontext.same(*(msgspec.json.encode(one.fields) for one in (original, each)))
 
 
-def _has_readable_private(found: Object) -> bool:
-    return re.fullmatch(_BASE64, bytes(found.fields.get("private", b"null"))) is not None
-
-
 def _instance_findings(address: Address, objects: list[Object]) -> Iterator[Finding]:
     text, word = str(address), shell_word(address)
     for _, exact in _copies(objects):
@@ -150,9 +150,6 @@ def _instance_findings(address: Address, objects: list[Object]) -> Iterator[Find
         yield Finding(
             "duplicate", text, "It is in the state twice, so the state does not load.", remedy, exact
         )
-    if not all(map(_has_readable_private, objects)):
-        breaks = "Its `private` field is not base64, so the state does not load."
-        yield Finding("malformed", text, breaks, "Take the field from a backup, or delete it and refresh.")
     if any(each.tainted and not each.deposed for each in objects):
         remedy = f"If it is healthy, run: terraform untaint {word}"
         yield Finding("tainted", text, "The next apply destroys it and creates it again.", remedy)
@@ -175,11 +172,19 @@ class Repair:
 
 def repair(data: bytes, promote: Iterable[str] = ()) -> Repair:
     """No live or deposed object is dropped. The serial is raised, so that `state push` takes the result."""
-    state = inventory.read(data)
-    findings = list(_findings(state))
+    try:
+        state = inventory.read(data)
+    except Invalid:
+        faults.refuse(damage.faults(data), "The file", "Correct that by hand first.")
+        raise
+    findings = _findings(state, data)
     if any(each.kind == "backend-pointer" for each in findings):
         raise Invalid(findings[0].breaks, findings[0].remedy)
-    done = [f"Removed {each.kind}: {each.address}" for each in findings if each.fixable]
+    done = [
+        "Saved it as UTF-8" if each.kind == "encoding" else f"Removed {each.kind}: {each.address}"
+        for each in findings
+        if each.fixable
+    ]
     done += [_promote(state, text) for text in promote]
     copies = {copy for objects in _instances(state).values() for copy, exact in _copies(objects) if exact}
     orphans = set(_orphan_data(state))
@@ -190,7 +195,7 @@ def repair(data: bytes, promote: Iterable[str] = ()) -> Repair:
     for resource in state.resources:
         for text in _dangling(resource, known):
             del resource.dependencies[text]
-    if _has_malformed_checks(state):
+    if any(each.fixable and each.address == "check_results" for each in findings):
         state.top["check_results"] = None
     try:
         serial = member(state.top, "serial", int, 0) + 1

@@ -15,6 +15,7 @@ from msgspec import Raw
 from polystate_core import jsontext
 from polystate_core.addresses import Address, Key, Step, parse
 from polystate_core.errors import Invalid
+from polystate_core.state.loading import references
 
 Fields = dict[str, Any]  # a JSON object whose members are Raw until something changes them
 
@@ -73,7 +74,8 @@ class Current(Inventory):
 
     def _read(self) -> Iterator[Resource]:
         for entry in _objects_in(self.top, "resources"):
-            module, mode = member(entry, "module", str, ""), member(entry, "mode", str, "managed")
+            module = member(entry, "module", str, "")
+            mode = "data" if member(entry, "mode", str, "") == "data" else "managed"
             step = Step(mode, member(entry, "type", str, ""), member(entry, "name", str, ""))
             address = Address((*(parse(module).steps if module else ()), step))
             objects = [
@@ -108,7 +110,7 @@ class Current(Inventory):
 
 def _address(text: str) -> Address | None:
     try:
-        return parse(text)
+        return parse(text) if references.is_dependency(text) else None
     except Invalid:
         return None
 

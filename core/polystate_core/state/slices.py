@@ -10,6 +10,8 @@ from polystate_core import jsontext
 from polystate_core.addresses import Address, AddressSet
 from polystate_core.shares import is_export
 from polystate_core.state import patches, statefile
+from polystate_core.state.loading import files, header
+from polystate_core.state.loading.faults import Fault
 from polystate_core.state.statefile import Entry, StateFile
 
 
@@ -61,7 +63,18 @@ def cut(
     entries = [entry.raw for entry in served(state, scope).values()]
     data = [raw for raw in private.data if not scope.covers(Entry.parse(raw).address)]
     outputs = {name: raw for name, raw in private.outputs.items() if not is_export(name) or name in exports}
-    return b"".join(statefile.pieces(lineage, serial, private.header, outputs, data + entries))
+    return b"".join(
+        statefile.pieces(lineage, serial, header.loadable(private.header), outputs, data + entries)
+    )
+
+
+def new_faults(found: list[Fault], state: StateFile, scope: AddressSet, private: Private) -> list[Fault]:
+    """Those of an upload, less any that it was served. Terraform passes on bytes that are not UTF-8."""
+    if not found:
+        return []
+    entries = [*private.data, *(entry.raw for entry in served(state, scope).values())]
+    known = set(files.in_parts({}, private.outputs, entries))
+    return [each for each in found if each not in known]
 
 
 @dataclass(frozen=True)

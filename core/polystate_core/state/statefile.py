@@ -11,6 +11,7 @@ from msgspec import Raw, Struct
 from polystate_core import addresses, jsontext
 from polystate_core.addresses import Address, AddressSet, Key, Step
 from polystate_core.errors import Invalid, TooLarge
+from polystate_core.state.loading import entries as entry_checks
 
 # Each change raises a serial by this much. Terraform raises it by one, so a copy that was edited
 # elsewhere never passes for a newer version, and its serial tells which version it was made from.
@@ -248,11 +249,21 @@ def _parse(data: bytes) -> StateFile:
     _check_format(fields)
     top = msgspec.json.decode(data, type=_Top)
     groups: dict[str, dict[str, Entry]] = {}
-    for key, entry in keyed(Entry.parse(bytes(raw)) for raw in top.resources or []).items():
+    for key, entry in keyed(_entries(top.resources or [])).items():
         groups.setdefault(entry.address.root, {})[key] = entry
     header = {name: bytes(raw) for name, raw in fields.items() if name not in _Top.__struct_fields__}
     outputs = {name: bytes(raw) for name, raw in (top.outputs or {}).items()}
     return StateFile(top.lineage, top.serial, header, outputs, groups)
+
+
+def _entries(raws: list[Raw]) -> Iterator[Entry]:
+    for number, raw in enumerate(map(bytes, raws)):
+        try:
+            yield Entry.parse(raw)
+        except (msgspec.DecodeError, UnicodeError) as problem:
+            # The decoder's own words do not say which resource it was reading.
+            fault = next(entry_checks.faults([raw], start=number), f"resources[{number}]: {problem}")
+            raise Invalid(f"The state is malformed: {fault}.", _DOCTOR) from None
 
 
 def _check_format(fields: Mapping[str, Raw]) -> None:

@@ -232,3 +232,19 @@ def test_served_state_is_examined_and_its_husks_are_never_served_and_are_pruned(
     team.admin("admin", "sweep")
 
     assert list(team.entries()) == ["module.nexus.terraform_data.server"]
+
+
+def test_encoding_dependencies_and_check_results_are_mended_so_that_the_state_loads(folder):
+    state = json.loads(tfstate({"module.a": 1})) | {"check_results": [{"object_kind": "resource"}]}
+    state["resources"][0]["instances"][0]["dependencies"] = ["module.a"]
+    (folder.path / "terraform.tfstate").write_text(json.dumps(state), encoding="utf-16")
+    assert folder.findings() == [
+        ("dangling-dependency", "module.a.terraform_data.this"),
+        ("encoding", ""),
+        ("malformed", "check_results"),
+    ]
+
+    folder.doctor("terraform.tfstate", "--fix", "--out", "fixed")
+
+    assert folder.findings("fixed") == []
+    folder.terraform("terraform", "state", "list", "-state=fixed")

@@ -163,7 +163,10 @@ def test_unlocked_run_that_finishes_leaves_no_warning(prod):
 
 @pytest.mark.parametrize(
     ("usual", "odd"),
-    [(b'"schema_version": 0', b'"status": 5'), (b'"check_results": null', b'"check_results": [1e999]')],
+    [
+        (b'"schema_version": 0', b'"identity": 5'),
+        (b'"check_results": null', b'"check_results": [{"novelty": 1e999}]'),
+    ],
 )
 def test_upload_with_odd_values_is_committed(prod, usual, odd):
     a = prod.project("a")

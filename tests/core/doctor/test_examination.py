@@ -33,3 +33,21 @@ def test_duplicates_that_differ_are_both_kept():
 def test_old_format_with_malformed_outputs_is_explained():
     with pytest.raises(Invalid, match="not laid out as a state"):
         doctor.examine(b'{"version": 3, "serial": 1, "modules": [{"path": ["root"], "outputs": []}]}')
+
+
+def test_field_of_the_wrong_type_is_found_and_nothing_is_repaired_around_it():
+    entry = resource("terraform_data.a", "x")
+    data = json.dumps({"version": 4, "resources": [entry | {"instances": entry["instances"][0]}]}).encode()
+
+    assert [(each.address, each.fixable) for each in doctor.examine(data).findings] == [
+        ("terraform_data.a", False)
+    ]
+    with pytest.raises(Invalid, match="`instances` of terraform_data"):
+        doctor.repair(data)
+
+
+@pytest.mark.parametrize("word", [b'"x"', b'"id"', b'"attributes"', b'"a"', b'"resources"'])
+def test_byte_that_is_not_utf8_is_found_wherever_it_is(word):
+    data = json.dumps({"version": 4, "resources": [resource("terraform_data.a", "x")]}).encode()
+    findings = doctor.examine(data.replace(word, word[:-1] + b'\xe9"')).findings
+    assert "encoding" in [each.kind for each in findings]

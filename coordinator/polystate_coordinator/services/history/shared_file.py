@@ -12,6 +12,7 @@ from polystate_coordinator.stack import Stack
 from polystate_coordinator.storage import Changed, Missing
 from polystate_core.errors import BrokenState, Invalid, Locked, TooLarge, Unavailable, WrongMoment
 from polystate_core.state import statefile
+from polystate_core.state.loading import faults, files
 from polystate_core.state.statefile import SERIAL_STEP, StateFile
 
 
@@ -135,9 +136,12 @@ def _read(stack: Stack, state: State) -> tuple[StateFile, str]:
     try:
         data, etag = shared.get()
         found = statefile.parse(data)
-        if found.lineage == state.lineage:
+        if found.lineage != state.lineage:
+            problem = "has another lineage, so it is a different state"
+        elif new := files.in_encoding(data) + files.added(ledger.current(stack, state.id).file, found):
+            problem = f"would not load, because {faults.summary(new)}"
+        else:
             return found, etag
-        problem = "has another lineage, so it is a different state"
     except Missing:
         problem = "is missing"
     except (Invalid, TooLarge) as unreadable:

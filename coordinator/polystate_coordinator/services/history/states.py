@@ -19,6 +19,7 @@ from polystate_core import jsontext
 from polystate_core.errors import Invalid, NotFound, TooLarge, WrongMoment
 from polystate_core.listings import Mending, NewState, StateRow
 from polystate_core.state import statefile
+from polystate_core.state.loading import faults, files
 from polystate_core.state.statefile import StateFile
 
 
@@ -123,8 +124,10 @@ def _find_or_put(stack: Stack, state: State, source: bytes | None) -> tuple[byte
                 f"The storage already holds a different file for state {state.name}.",
                 f"Nothing was changed.\nTo use that file, run: polystate admin state create {state.name}",
             )
+        faults.refuse(files.in_encoding(data) + files.in_state(found), "The file in the storage")
         return data, etag, found
     found = StateFile("", 1) if source is None else statefile.parse(source, max_depth=depth)
+    faults.refuse(files.in_state(found), "The file")
     # Terraform needs a lineage, and reads no byte order mark.
     if source is None or not found.lineage or jsontext.as_utf8(source) is not source:
         found = replace(found, lineage=found.lineage or str(uuid.uuid4()))

@@ -8,13 +8,15 @@ from polystate_coordinator.services.history import shared_file, versions
 from polystate_coordinator.services.ownership import claims, conflicts, gate, leases
 from polystate_coordinator.services.runs import merging, runs, writes
 from polystate_coordinator.stack import Stack
+from polystate_core.addresses import AddressSet
 from polystate_core.errors import Invalid, NotFound, WrongMoment
 from polystate_core.listings import ConflictRow
 from polystate_core.rules import gate as gate_rules
 from polystate_core.rules import runs as run_rules
 from polystate_core.rules.conflicts import KINDS, Cause
 from polystate_core.rules.gate import Kind
-from polystate_core.state import statefile
+from polystate_core.state import slices, statefile
+from polystate_core.state.loading import faults, files
 from polystate_core.state.statefile import StateFile
 from polystate_core.wire import Changes, Recovery
 from polystate_core.wording import NOTHING_CHANGED
@@ -106,6 +108,11 @@ def _recover(
     newest = max(kept, key=lambda upload: (upload.serial, upload.id))
     file = statefile.parse(txn.blob(newest.key)) if newest.key else given
     assert file is not None
+    current, remedy = txn.tfstate, faults.mending_a_write(run.id, newest.key)
+    found = slices.new_faults(
+        files.in_state(file, current), current, AddressSet.parse(run.scope), run.project.private
+    )
+    faults.refuse(found, f"The write of run {run.id}", remedy)
     # What the run did has happened, and where both sides changed an object, the caller has chosen.
     consent = gate_rules.consent(Kind.DROP, Kind.DEPENDENTS, allow_duplicates=asked.allow_duplicates)
     notes, before = list[str](), txn.state.version
@@ -113,6 +120,7 @@ def _recover(
         summary, told = merging.merge(
             txn, newest, file, asked, facts, project=project, is_admin=caller.role == "admin"
         )
+        faults.refuse(files.added(current, txn.tfstate), "Merged with later writes, the state", remedy)
         notes += told
         _close(txn, run, "recovered", "The write was recovered.")
     return versions.as_changes(txn, summary, before, notes)

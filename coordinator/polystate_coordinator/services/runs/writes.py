@@ -20,6 +20,7 @@ from polystate_core.rules import gate as gate_rules
 from polystate_core.rules import runs as run_rules
 from polystate_core.rules.gate import Kind
 from polystate_core.state import patches, slices, statefile
+from polystate_core.state.loading import faults, files
 from polystate_core.state.patches import Patch
 from polystate_core.state.statefile import StateFile
 from polystate_core.wire import Changes
@@ -59,6 +60,7 @@ class Stored:
     file: StateFile
     digest: str
     key: str  # empty in a dry run, which stores nothing
+    faults: list[faults.Fault]  # found before the state's mutex is taken
 
     def row(self, txn: Txn, run: Run, status: str) -> Upload:
         row = Upload(state_id=run.state_id, run=run, digest=self.digest, key=self.key, status=status)
@@ -82,7 +84,9 @@ def read(stack: Stack, run: Run, data: bytes, key: str) -> Stored:
     if not run.writes or run.started_at is None:
         raise Refused(f"Run {run.id} was never allowed to write.", "Nothing was changed.")
     file = statefile.parse(data, max_depth=stack.settings.max_json_depth)
-    return Stored(file, hashlib.sha256(data).hexdigest(), key)
+    cached = stack.cache.get(run.state_id)
+    found = files.in_state(file, cached.file if cached else None)
+    return Stored(file, hashlib.sha256(data).hexdigest(), key, found)
 
 
 def store(stack: Stack, run: Run, data: bytes) -> Stored:
@@ -120,6 +124,11 @@ def accept(stack: Stack, run: Run, data: bytes) -> Changes:
 def _commit(txn: Txn, run: Run, stored: Stored, notes: list[str]) -> Upload:
     scope = AddressSet.parse(run.scope)
     write = slices.sort_upload(stored.file, scope, run.project.private, run.exports)
+    unloadable = slices.new_faults(stored.faults, txn.tfstate, scope, run.project.private)
+    if run.mode == "edit":
+        faults.refuse(unloadable, "The edited state")
+    if unloadable:
+        return keep_aside(txn, run, stored, f"it would not load, because {faults.summary(unloadable)}")
     if reason := _objection(txn, run, stored.file, write):
         return keep_aside(txn, run, stored, reason)
     run.serial = stored.file.serial
