@@ -5,7 +5,7 @@ import compileall
 import os
 from pathlib import Path
 
-from benchmarks import comparison, consumers, load, overhead, trail, workload
+from benchmarks import comparison, consumers, crowding, growth, load, overhead, oversized, trail, workload
 from tests.support import tools
 
 
@@ -20,6 +20,10 @@ def main() -> None:
         "aws": overhead.aws_plan,
         "consumers": consumers.many_consumers,
         "audit": trail.million_events,
+        "waiting": crowding.long_queues,
+        "stalled": crowding.stalled_uploads,
+        "growth": growth.grown_records,
+        "oversized": oversized.refusals,
     }
     parser = argparse.ArgumentParser(prog="./dev bench")
     parser.add_argument(
@@ -27,6 +31,7 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw `compare` as SVG")
+    parser.add_argument("--database", choices=workload.DATABASES, help="where a benchmark runs on both")
     args = parser.parse_args()
     for name in set(args.names) - benchmarks.keys():
         parser.error(f"there is no benchmark named {name}")
@@ -34,7 +39,7 @@ def main() -> None:
         compileall.compile_dir(tools.ROOT / part, quiet=1)
     print(f"{os.cpu_count()} cores; medians of {args.rounds} rounds, with the least and the most")
     for name in args.names or benchmarks:
-        with workload.started(args.rounds) as bench:
+        with workload.started(args.rounds, [args.database] if args.database else workload.DATABASES) as bench:
             benchmarks[name](bench)
 
 

@@ -57,6 +57,11 @@ def peak_of(coordinator: Served) -> int:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]) * 1024
 
 
+def cpu_seconds(coordinator: Served) -> float:
+    [process] = psutil.Process(coordinator.process.pid).children()
+    return sum(process.cpu_times()[:2])
+
+
 def judge(what: str, value: float, *, at_most: float | None = None, at_least: float | None = None) -> None:
     met = value <= at_most if at_most is not None else value >= (at_least or 0)
     target = f"at most {at_most:g}" if at_most is not None else f"at least {at_least:g}"

@@ -14,6 +14,7 @@ from tests.support.coordinators import Served, Worker, production_settings
 from tests.support.repos import BASE, Repo, Team, call, run
 from tests.support.servers import Minio, Postgres, Redis
 
+DATABASES = ["SQLite", "PostgreSQL"]
 MODULE = """
 variable "network" {}
 variable "turn" {}
@@ -33,6 +34,7 @@ class Bench:
     postgres: Postgres
     redis: Redis
     rounds: int
+    databases: list[str]  # for the benchmarks that run on each
 
     @property
     def env(self) -> dict[str, str]:
@@ -60,9 +62,13 @@ class Bench:
         return b"".join(statefile.pieces(state.lineage, state.serial, state.header, {}, [base.raw, *copies]))
 
     @contextmanager
-    def service(self) -> Iterator[Served]:
-        """One coordinator and one worker, on PostgreSQL, Redis and the S3 server."""
-        env = production_settings(self.postgres, self.redis, self.minio)
+    def service(self, database: str = "PostgreSQL", **settings: object) -> Iterator[Served]:
+        """One coordinator: with one worker on PostgreSQL, Redis and the S3 server, or alone on SQLite and a folder."""
+        if database == "SQLite":
+            with Served(**settings) as coordinator:
+                yield coordinator
+            return
+        env = production_settings(self.postgres, self.redis, self.minio) | settings
         with Served(**env) as coordinator, Worker(**env):
             yield coordinator
 
@@ -92,7 +98,9 @@ def s3_backend(bucket: str, key: str) -> str:
 
 
 @contextmanager
-def started(rounds: int) -> Iterator[Bench]:
+def started(rounds: int, databases: list[str]) -> Iterator[Bench]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="polystate-bench-")))
-        yield Bench(folder, *(stack.enter_context(server()) for server in (Minio, Postgres, Redis)), rounds)
+        yield Bench(
+            folder, *(stack.enter_context(server()) for server in (Minio, Postgres, Redis)), rounds, databases
+        )
