@@ -85,7 +85,7 @@ def work(
                 continue
             began = time.monotonic()
             with Heartbeats(run) as beats:
-                pauses = [chance.uniform(0.6, 1.2) * LEASE] * 2 if slow else [0] * chance.randint(1, 30)
+                pauses = [chance.uniform(0.6, 1.2) * LEASE] * 2 if slow else [0] * chance.randint(1, 50)
                 was_kept_aside = _write(run, ledger, pauses)
             if was_kept_aside or beats.superseded:
                 ledger.harm("superseded", f"run {run.id} of {project.state}")
