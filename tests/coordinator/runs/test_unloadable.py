@@ -148,3 +148,21 @@ def test_outside_write_is_not_taken_in(prod, home, words, way_out):
         prod.file.write_bytes(sound)
 
     assert (a.read(), prod.conflicts(), listed(prod, home)) == ({"module.a": "built"}, [], [THIS])
+
+
+def test_restore_brings_back_no_fault_that_an_earlier_release_stored(prod, monkeypatch):
+    a = prod.project("a")
+    a.apply({"module.a": "sound"})
+    sound, applying = prod.version(), a.open(["module.a"])
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr("polystate_core.state.loading.files.in_state", lambda *_: [])
+        applying.upload(applying.next_state({"module.a": "built"}).replace(*BAD_STATUS))
+    applying.finish()
+    faulty = prod.version()
+    a.apply({"module.a": "corrected"})
+
+    with pytest.raises(Invalid, match=r"(?s)`status`.*another version"):
+        prod.post("restore", project="a", version=faulty)
+    assert prod.contents() == {"module.a": "corrected"}
+    prod.post("restore", project="a", version=sound)
+    assert prod.contents() == {"module.a": "sound"}

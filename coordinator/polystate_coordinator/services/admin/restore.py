@@ -21,6 +21,7 @@ from polystate_core.rules import scopes
 from polystate_core.rules.conflicts import Cause
 from polystate_core.rules.gate import Kind
 from polystate_core.state import patches
+from polystate_core.state.loading import faults, files
 from polystate_core.state.patches import Patch, Summary
 from polystate_core.wire import Changes
 from polystate_core.wording import NOTHING_CHANGED
@@ -39,7 +40,7 @@ def restore(stack: Stack, state_id: int, actor: str, asked: Restore) -> Changes:
     fetched = ledger.fetch(stack, needed)
     with shared_file.editing(stack, state_id, actor, dry_run=asked.dry_run) as txn:
         txn.fetched = fetched
-        notes, before = list[str](), txn.state.version
+        notes, before, current = list[str](), txn.state.version, txn.tfstate
         with gate.judging(txn, consent, notes) as facts:
             if asked.project and asked.version:
                 facts.newer = claims.altered(txn, Version.number > asked.version)
@@ -50,6 +51,7 @@ def restore(stack: Stack, state_id: int, actor: str, asked: Restore) -> Changes:
             else:
                 facts.newer = claims.altered(txn, Version.at >= _forgotten_at(txn, undone))
                 summary = _undo(txn, undone, notes)
+        faults.refuse(files.added(current, txn.tfstate), "The restored state", "Restore another version.")
         if txn.state.version > before and not asked.dry_run:
             then = f" Plan {asked.project} to compare it with what runs." if asked.project else ""
             notes.append(f"Written as version {txn.state.version}.{then}")
