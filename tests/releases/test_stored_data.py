@@ -3,7 +3,9 @@
 import pytest
 
 from polystate_core.errors import Refused, WrongMoment
+from polystate_core.webhooks import NewWebhook
 from tests.support import tools
+from tests.support.processes import refusing_port
 from tests.support.repos import call, consumer, run
 from tests.support.simulated import contents_of
 
@@ -75,3 +77,21 @@ def test_released_process_still_serves_after_the_migration(released, start_coord
     coordinator.program = tools.POLYSTATE
     coordinator.restart()
     assert is_warned_of(before) and is_warned_of(after)
+
+
+def test_upgrade_keeps_webhooks_and_counts_and_reuses_no_id(released, start_coordinator):
+    coordinator = start_coordinator(program=released)
+    coordinator.project(coordinator.new_state("prod"), "a").apply({"module.a": "1"})
+    with refusing_port() as port:
+        asked = NewWebhook(f"http://127.0.0.1:{port}")
+        staying, removed = (coordinator.api.add_webhook(asked).id for _ in range(2))
+        coordinator.api.remove_webhook(removed)
+
+        coordinator.program = tools.POLYSTATE
+        coordinator.restart()
+
+        added = coordinator.api.add_webhook(asked).id
+    assert [row.id for row in coordinator.api.webhooks()] == [staying, added]
+    assert added != removed
+    assert b'polystate_runs_total{state="prod",status="done"} 1' in coordinator.api.call("GET", "/metrics")
+    assert all(row.ok for row in coordinator.api.check())
