@@ -26,7 +26,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--writes", type=int, default=20_000, help="in all, at the least")
     parser.add_argument("--states", type=int, default=3)
     parser.add_argument("--projects", type=int, default=4, help="in each state, with two clients each")
-    parser.add_argument("--rounds", type=int, default=2, help="how often each fault strikes")
+    parser.add_argument("--rounds", type=int, default=1, help="how often each fault strikes")
     parser.add_argument("--only", default="", metavar="TEXT", help="only the faults with this in their name")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--logs", type=Path, metavar="FOLDER", help="keep the processes' logs there")

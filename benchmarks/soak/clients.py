@@ -86,7 +86,7 @@ def work(
             began = time.monotonic()
             with Heartbeats(run) as beats:
                 pauses = [chance.uniform(0.6, 1.2) * LEASE] * 2 if slow else [0] * chance.randint(1, 50)
-                was_kept_aside = _write(run, ledger, pauses)
+                was_kept_aside = _write(run, ledger, pauses, over)
             if was_kept_aside or beats.superseded:
                 ledger.harm("superseded", f"run {run.id} of {project.state}")
             if was_kept_aside:
@@ -101,14 +101,15 @@ def work(
             over.wait(1)
 
 
-def _write(run: SimulatedRun, ledger: Ledger, pauses: list[float]) -> bool:
+def _write(run: SimulatedRun, ledger: Ledger, pauses: list[float], over: threading.Event) -> bool:
     """Whether the run was turned away."""
     state, address = run.project.state, f"module.{run.project.name}"
     try:
         expected, served = {address: ledger.expected(state).get(address, 0)}, run.read()
         ledger.compare(f"the slice of run {run.id}", expected, served)
         for number, pause in enumerate(pauses, int(contents_of(served).get(address, 0)) + 1):
-            time.sleep(pause)
+            if over.wait(pause):
+                break
             run.write({address: str(number)})
             ledger.acknowledge(state, address, number)
             ledger.check_file(state)
