@@ -95,6 +95,10 @@ class Line:
 
 
 class _Coordinator(Served):
+    @property
+    def data(self):
+        return Path(self.env["POLYSTATE_DATA_DIR"])
+
     def wait_for_jobs(self):
         """A sweep in the background must not land in the middle of a later step."""
         eventually(
@@ -141,6 +145,23 @@ class Product:
         )
         path.chmod(0o755)
         return str(path)
+
+    def says(self, words):
+        """Whether the commit's code has these words. This checkout is taken to, so that it skips no step."""
+        if not self.commit:
+            return True
+        search = [
+            "git",
+            "grep",
+            "--quiet",
+            "--fixed-strings",
+            words,
+            self.commit,
+            "--",
+            "client",
+            "coordinator",
+        ]
+        return subprocess.run(search, cwd=tools.ROOT, check=False).returncode == 0
 
     def new_folder(self):
         return self.folder / f"history-{next(self._numbers)}"

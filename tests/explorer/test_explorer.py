@@ -7,6 +7,7 @@ import pytest
 
 from tests.explorer import histories, shrinking
 from tests.explorer.driver import Product
+from tests.explorer.steps import backups
 from tests.explorer.world import World
 from tests.support.releases import RELEASED
 
@@ -116,3 +117,55 @@ def test_checks_on_values_notice_a_coordinator_that_gives_the_wrong_ones():
         "secret-printed",
         "secret-leaked",
     }
+
+
+_CONSENT_WITHDRAWN = [
+    *_add("ant", "module.db"),
+    *_do("ant", "apply"),
+    *_do("ant", "release_forget", address="module.db", flags=[]),
+    *_do("ant", "dump_database"),
+    *_do("ant", "assign", address="module.db", to="bee"),
+    *_do("ant", "restore_database"),
+]
+
+
+@pytest.mark.parametrize("has_mirror", [True, pytest.param(False, marks=pytest.mark.thorough)])
+def test_restored_database_passes_only_by_its_mirror(has_mirror, monkeypatch):
+    put_dump_back = backups._put_dump_back
+
+    def lose_the_mirror_too(world, forgotten):
+        (world.coordinator.data / "mirrors" / f"{world.state}.json").unlink()
+        put_dump_back(world, forgotten)
+
+    if not has_mirror:
+        monkeypatch.setattr(backups, "_put_dump_back", lose_the_mirror_too)
+    with Product() as product:
+        history = histories.replay(product, SETUP | {"grace": 86400}, _CONSENT_WITHDRAWN)
+
+    found = {"pruned-before-mending", "mending-changed-owners", "mending-changed-objects", "lost"}
+    assert {each.kind for _, each in history.violations} == (set() if has_mirror else found), history.story()
+    assert history.tally["restores of the database that needed mending"] == has_mirror
+
+
+_COPY_PUT_BACK = [
+    *_add("ant", "module.db"),
+    *_do("ant", "copy_file"),
+    *_do("ant", "apply"),
+    *_do("ant", "put_copy_back"),
+]
+
+
+def test_older_copy_is_undone_as_its_conflict_advises():
+    with Product() as product:
+        history = histories.replay(product, SETUP, _COPY_PUT_BACK)
+    assert not history.violations, history.story()
+    assert history.tally["older copies of the file that were undone"] == 1
+
+
+@pytest.mark.thorough
+def test_steps_for_backups_are_skipped_on_a_commit_that_lacks_the_features():
+    steps = [*_do("ant", "dump_database"), *_COPY_PUT_BACK, *_do("ant", "restore_database")]
+    with Product(RELEASED) as product:
+        history = histories.replay(product, SETUP, steps)
+        assert product.says("polystate admin state")
+    assert [step["do"] for step in history.steps] == ["add", "apply"]

@@ -153,6 +153,8 @@ class World:
         self.followed = None  # a refusal whose advice has been followed
         self.offered = defaultdict(list)  # by module, the outputs that its owner may have published
         self.whole = None  # the instances with which promise 7 was last checked
+        self.dump, self.dumped_tokens = None, set()  # a backup of the database, and the tokens that it knows
+        self.copy = None  # the shared file, as it once was
         self.violations, self.transcript, self.tally = [], [], Counter()
 
     def new_project(self, name, binary, hides_exit_2):
@@ -197,6 +199,17 @@ class World:
         event = self.begin(project, list(args), **facts)
         self.launch(self.product.foreground, project, event.args, event.answer)
         return self.end(event, self.product.foreground.finish())
+
+    def as_admin(self, *args):
+        """With no checks: the step makes them at its end."""
+        self.launch(self.product.foreground, None, list(args))
+        return self.product.foreground.finish()
+
+    def meanwhile(self, *args):
+        """Runs `polystate admin ARGS` inside another step, and returns what it printed."""
+        ran = self.as_admin("admin", *args)
+        self.transcript.append((f"{ADMIN}, meanwhile", ["admin", *args], ran))
+        return ran.text
 
     def end(self, event, ran, mark=lambda built: None):
         """`mark` may note, before the checks, what became of the objects that the command built."""

@@ -11,7 +11,7 @@ from tests.explorer import excuses
 from tests.explorer.configs import new_block
 from tests.explorer.dice import MODULES, need, step
 from tests.explorer.driver import Line, Ran
-from tests.explorer.world import ADMIN, Interrupted
+from tests.explorer.world import Interrupted
 from tests.support.waiting import eventually
 
 
@@ -19,14 +19,6 @@ def _has_ended(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     return True
-
-
-def _as_admin(world, *args):
-    """Inside another step, whose end is checked."""
-    world.launch(world.product.foreground, None, ["admin", *args])
-    ran = world.product.foreground.finish()
-    world.transcript.append((f"{ADMIN}, meanwhile", ["admin", *args], ran))
-    return ran.text
 
 
 def _interrupt(world, project, name, identity, mishap, *, survives=True, **env):
@@ -50,7 +42,7 @@ def _interrupt(world, project, name, identity, mishap, *, survives=True, **env):
     if world.ask("GET", "runs", params={"active": "true"}):
         # Rather than wait for its lease to lapse. The second time ends the wait of any new owner.
         for _ in range(2):
-            _as_admin(world, "unlock", run)
+            world.meanwhile("unlock", run)
     event.interrupted = True
     project.interrupted = Interrupted(run, excuses.forgotten_by_plan(event))
 
@@ -116,8 +108,8 @@ def unlock(world, project, name, identity, to):
     """The admin ends the run while it applies, and may assign the new module to another project."""
 
     def mishap(run):
-        _as_admin(world, "unlock", run)
-        return to and _as_admin(world, "assign", name, to)
+        world.meanwhile("unlock", run)
+        return to and world.meanwhile("assign", name, to)
 
     return _interrupt(world, project, name, identity, mishap)
 
