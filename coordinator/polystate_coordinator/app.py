@@ -42,7 +42,7 @@ def _keep_room_for_heartbeats(app: Flask, most: int) -> None:
 
     @app.before_request
     def enter() -> None:
-        if not request.path.endswith(("/heartbeat", "/livez")):
+        if not request.path.endswith(("/heartbeat", *_PROBES)):
             g.has_place = places.acquire(blocking=False)
             if not g.has_place:
                 raise Unavailable(

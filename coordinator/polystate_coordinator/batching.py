@@ -13,7 +13,7 @@ class SharedPass:
         self._joining = threading.Lock()
         self._next: Future[None] | None = None
 
-    def run(self, work: Callable[[], None]) -> None:
+    def run(self, work: Callable[[], object]) -> None:
         with self._joining:
             leads = self._next is None
             future = self._next = self._next or Future()

@@ -7,6 +7,7 @@ A job is a row in the database. The queue says that one is waiting, so a lost me
 import logging
 import pkgutil
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Literal
@@ -26,8 +27,10 @@ PERFORM_JOB = "polystate_workers.jobs.perform_queued"
 START_JOB_THREAD = "polystate_workers.local.start"
 
 
-def start_job_thread(stack: object) -> None:
-    pkgutil.resolve_name(START_JOB_THREAD)(stack)
+def start_job_thread(stack: object) -> Callable[[], None]:
+    """Returns the function that waits for the jobs that have begun, at a stop."""
+    finish: Callable[[], None] = pkgutil.resolve_name(START_JOB_THREAD)(stack)
+    return finish
 
 
 class LocalQueue:
@@ -56,9 +59,11 @@ class RedisQueue:
 
         try:
             self.redis = Redis.from_url(url, socket_connect_timeout=2, socket_timeout=5)
-        except ValueError:
+            self.redis.connection_pool.make_connection()  # which tries the URL's options, and opens nothing
+        except (ValueError, TypeError):
             raise Invalid(
-                "POLYSTATE_REDIS_URL is not a Redis URL.", "It looks like redis://HOST:6379/0."
+                "POLYSTATE_REDIS_URL is not a Redis URL, or has an option that does not fit it.",
+                "It looks like redis://HOST:6379/0. Options that begin with ssl_ go with rediss://.",
             ) from None
         timeout = max(1, round(job_seconds))
         self._queue = Queue(QUEUE, self.redis, serializer=JSONSerializer, default_timeout=timeout)
@@ -66,8 +71,15 @@ class RedisQueue:
         self._backlog = threading.Semaphore(100)
 
     def check(self) -> None:
+        from redis import ResponseError
+
         try:
-            self.redis.ping()
+            self.redis.set("polystate:probe", "", ex=10)  # a full or read-only Redis still answers a ping
+        except ResponseError as problem:
+            raise Unavailable(
+                f"Redis takes no job: {problem}",
+                "Give it more memory, or set POLYSTATE_REDIS_URL to a primary that this user may write.",
+            ) from None
         except Exception as problem:
             remedy = "Check POLYSTATE_REDIS_URL."
             if "CERTIFICATE_VERIFY_FAILED" in str(problem):

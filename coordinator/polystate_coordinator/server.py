@@ -3,7 +3,9 @@
 import gc
 import resource
 import socket
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from flask import Flask
 from gunicorn.app.base import BaseApplication
@@ -47,6 +49,7 @@ class _Log(Logger):  # type: ignore[misc]
 class Server(BaseApplication):  # type: ignore[misc]
     def __init__(self, settings: Settings, listener: socket.socket, processes: int) -> None:
         self.settings = settings
+        self._finish: Callable[[], None] = lambda: None
         _allow_files(3 * settings.max_connections)
         self._options = {
             "bind": f"fd://{listener.detach()}",
@@ -62,6 +65,8 @@ class Server(BaseApplication):  # type: ignore[misc]
             "forwarded_allow_ips": "",  # POLYSTATE_PROXIES decides what to believe
             "control_socket_disable": True,
             "logger_class": _Log,
+            "post_worker_init": self._start_pulse,
+            "worker_exit": self._finish_jobs,
         }
         super().__init__()
 
@@ -72,9 +77,16 @@ class Server(BaseApplication):  # type: ignore[misc]
     def load(self) -> Flask:
         """Runs in each process after the fork, because connections and threads do not survive a fork."""
         stack = Stack(self.settings)
-        Pulse(stack, "coordinator").start()
+        self._pulse = Pulse(stack, "coordinator")
         if not self.settings.redis_url:
-            queues.start_job_thread(stack)
+            self._finish = queues.start_job_thread(stack)
         app = create_app(stack)
         gc.freeze()  # keeps the collector from rescanning all loaded code in the middle of a request
         return app
+
+    def _start_pulse(self, worker: Any) -> None:
+        self._pulse.is_listening = lambda: worker.alive and worker.nr_conns < worker.worker_connections
+        self._pulse.start()
+
+    def _finish_jobs(self, _arbiter: object, _worker: object) -> None:
+        self._finish()

@@ -77,5 +77,13 @@ class Settings(Struct, frozen=True):
     def folder(self) -> Path:
         return Path(self.data_dir).expanduser().absolute()
 
+    @property
+    def to_be_shared(self) -> dict[str, str]:
+        """Those by which one process would undo what another promises, if theirs differed."""
+        names = ("lease", "grace", "late_write", "retention", "drift")
+        return {
+            f"POLYSTATE_{name.upper()}_SECONDS": f"{getattr(self, f'{name}_seconds'):.10g}" for name in names
+        }
+
     def __repr__(self) -> str:
         return "Settings(...)"  # the URLs hold passwords

@@ -13,13 +13,14 @@ from polystate_coordinator import waits
 
 class _Bounded(socket.socket):
     seconds: float
+    is_over = False  # nothing more is waited for
 
     def setblocking(self, flag: bool) -> None:
         self.settimeout(self.seconds if flag else 0)
 
     def recv(self, size: int, flags: int = 0) -> bytes:
         try:
-            return super().recv(size, flags)
+            return b"" if self.is_over else super().recv(size, flags)
         except TimeoutError as problem:
             self._give_up(problem)
 
@@ -35,8 +36,7 @@ class _Bounded(socket.socket):
     def _give_up(self, problem: TimeoutError) -> NoReturn:
         if self.gettimeout() == self.seconds:  # and not a shorter wait of gunicorn's own
             waits.ran_out("socket", "A client fell silent in the middle of a request or its answer.")
-            with suppress(OSError):
-                self.shutdown(socket.SHUT_RD)
+            self.is_over = True
             problem.errno = errno.ECONNRESET  # which gunicorn does not log again
         raise problem
 
@@ -54,5 +54,5 @@ class Worker(ThreadWorker):  # type: ignore[misc]
             # gunicorn waits two seconds for the client to close, and would do so on the thread that serves all.
             with suppress(OSError):
                 util.close_graceful(socket.fromfd(conn.sock.fileno(), conn.sock.family, conn.sock.type))
-                conn.sock.shutdown(socket.SHUT_RD)
+            conn.sock.is_over = True
         return keep

@@ -14,7 +14,7 @@ from werkzeug.utils import cached_property
 from polystate_coordinator.batching import SharedPass
 from polystate_coordinator.cache import StateCache
 from polystate_coordinator.issuers import Issuers
-from polystate_coordinator.queueing import Line, Pace
+from polystate_coordinator.queueing import Heard, Line, Pace
 from polystate_coordinator.queues import LocalQueue, RedisQueue
 from polystate_coordinator.records import State
 from polystate_coordinator.records.database import Database
@@ -46,7 +46,7 @@ class Stack:
         self.cache = StateCache(settings.cache_mb * 2**20)
         self.issuers = Issuers(settings.issuer_seconds)
         self._passes: dict[tuple[str, int], SharedPass] = {}
-        self.heard: set[int] = set()  # the numbers of the runs whose heartbeats the next pulse records
+        self.heard = Heard()
         self.is_recording = True  # whether the database took the last pulse
         self.lines: dict[int, Line] = {}
         self.pace = Pace()
@@ -71,12 +71,14 @@ class Stack:
             return Blob(self.storage, f"states/{state.name}/terraform.tfstate")
         return self.backends.for_url(state.location).file(state.location, state.backend_options)
 
-    def native_lock(self, state: State) -> NativeLock | None:
+    def native_lock(self, state: State, instance: str = "") -> NativeLock | None:
         """Only an adopted file has one, since plain Terraform writes no other."""
         if state.location is None:
             return None
         backend = self.backends.for_url(state.location)
-        return backend.native_lock(state.location, state.backend_options, f"polystate-{state.instance}")
+        return backend.native_lock(
+            state.location, state.backend_options, f"polystate-{instance or state.instance}"
+        )
 
     def check_database(self) -> None:
         try:

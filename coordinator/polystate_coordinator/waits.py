@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -45,25 +45,37 @@ def uncounted() -> Iterator[Counter[str]]:
 
 
 class Turns:
-    """A lock for which nobody waits for ever. A queue that moves is waited for three times as long."""
+    """First come, first served, and nobody waits for ever. A queue that moves is waited for three times as long."""
 
-    def __init__(self, what: str, seconds: float) -> None:
-        self._what, self._seconds = what, seconds
+    def __init__(self, what: str, seconds: float, places: int = 1) -> None:
+        self._what, self._seconds, self._free = what, seconds, places
+        self._queue = deque[threading.Event]()
+        self._served = 0
         self._lock = threading.Lock()
-        self._taken = 0
 
     def __enter__(self) -> None:
-        for _ in range(3):
-            before = self._taken
-            if self._lock.acquire(timeout=self._seconds):
-                self._taken += 1
+        with self._lock:
+            if self._free:
+                self._free -= 1
                 return
-            if self._taken == before:
+            self._queue.append(turn := threading.Event())
+        for _ in range(3):
+            before = self._served
+            if turn.wait(self._seconds) or self._served == before:
                 break
+        with self._lock:
+            if turn.is_set():
+                return
+            self._queue.remove(turn)
         raise busy(self._what)
 
     def __exit__(self, *_: object) -> None:
-        self._lock.release()
+        with self._lock:
+            self._served += 1
+            if self._queue:
+                self._queue.popleft().set()
+            else:
+                self._free += 1
 
 
 def busy(what: str) -> TimedOut:

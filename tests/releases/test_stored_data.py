@@ -1,8 +1,12 @@
 """All that the released coordinator stored opens in this one."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from polystate_core.errors import Refused, WrongMoment
+from polystate_core.listings import Assignment, Mending
 from polystate_core.webhooks import NewWebhook
 from tests.support import tools
 from tests.support.processes import refusing_port
@@ -95,3 +99,34 @@ def test_upgrade_keeps_webhooks_and_counts_and_reuses_no_id(released, start_coor
     assert added != removed
     assert b'polystate_runs_total{state="prod",status="done"} 1' in coordinator.api.call("GET", "/metrics")
     assert all(row.ok for row in coordinator.api.check())
+
+
+def test_second_upgrade_after_a_rollback_keeps_what_was_done_meanwhile(released, start_coordinator, tmp_path):
+    coordinator = start_coordinator(program=released)
+    a, records = (
+        coordinator.project(coordinator.new_state("prod"), "a"),
+        coordinator.folder / "data" / "records.sqlite",
+    )
+    a.apply({"module.a": "1", "module.old": "live"})
+
+    def restart(program, source=None, target=None):
+        coordinator.stop()
+        if source:
+            with closing(sqlite3.connect(source)) as one, closing(sqlite3.connect(target)) as other:
+                one.backup(other)
+        coordinator.program = program
+        coordinator.start()
+
+    restart(tools.POLYSTATE, records, tmp_path / "dump")
+    a.release("module.old", forget=True)
+    restart(released, tmp_path / "dump", records)
+    coordinator.api.assign("prod", Assignment("module.old", "b"))
+    restart(tools.POLYSTATE)
+
+    coordinator.api.mend_state("prod", Mending())
+
+    assert {row.address: row.project for row in coordinator.api.owners("prod")} == {
+        "module.a": "a",
+        "module.old": "b",
+    }
+    assert coordinator.api.leftovers("prod") == []

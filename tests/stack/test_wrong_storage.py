@@ -38,7 +38,7 @@ def test_folder_that_nobody_chose_is_warned_of_and_its_loss_is_noticed(
     team = make_team(coordinator)
     assert "the states are then lost" in coordinator.log
     said = team.admin("admin", "check", "--json", code=1)
-    assert [row["name"] for row in json.loads(said.out) if not row["ok"]] == ["storage"]
+    assert [row["name"] for row in json.loads(said.out) if not row["ok"]] == ["folder"]
 
     shutil.rmtree(coordinator.folder / ".local")
 

@@ -46,7 +46,7 @@ def worker() -> None:
             "Set it. Without Redis, `polystate serve` runs the jobs itself.",
         )
     checked_stack().database.close()
-    local.start(jobs.worker_stack())
+    local.start_schedule(jobs.worker_stack())
     pulse = Pulse(jobs.worker_stack(), "worker").start()
     log.info("The worker has started")
     while not _Worker.asked_to_stop:

@@ -20,6 +20,7 @@ class Lanes:
         self._stack = stack
         self._waiting: dict[str, dict[int, None]] = {}  # by busy lane, in order
         self._changed = threading.Condition()
+        self._is_finishing = False
 
     def run(self, job_id: int) -> None:
         with self._stack.database.read() as db:
@@ -54,7 +55,7 @@ class Lanes:
 
     def _next(self, lane: str) -> int | None:
         with self._changed:
-            for job_id in self._waiting[lane]:
+            for job_id in () if self._is_finishing else self._waiting[lane]:
                 del self._waiting[lane][job_id]
                 return job_id
             del self._waiting[lane]
@@ -64,6 +65,5 @@ class Lanes:
     def finish(self) -> None:
         """Waits for the jobs that have begun. The others stay queued in the database."""
         with self._changed:
-            for waiting in self._waiting.values():
-                waiting.clear()
+            self._is_finishing = True
             self._changed.wait_for(lambda: not self._waiting, self._stack.settings.job_seconds)

@@ -13,6 +13,8 @@ from polystate_core.wire import ErrorReply, Problem
 
 log = logging.getLogger(__name__)
 
+_READ_ONLY = "25006"
+
 
 def render(failure: Exception) -> Response:
     error = _explained(failure)
@@ -48,6 +50,9 @@ def _explained(failure: Exception) -> PolystateError:
         case exc.OperationalError() | exc.InterfaceError() | exc.TimeoutError():
             log.warning("The database is not answering", exc_info=failure)
             return Unavailable("The coordinator's database is not answering.", waits.TRY_THE_DATABASE)
+        case exc.DBAPIError() if getattr(failure.orig, "sqlstate", "") == _READ_ONLY:
+            log.warning("The database is read-only")
+            return Unavailable("The coordinator's database takes no write.", waits.TRY_THE_DATABASE)
         case _:
             log.error("Unexpected failure", exc_info=failure)
             return PolystateError(

@@ -6,6 +6,7 @@ from flask import Response, current_app
 from polystate_coordinator.api import openapi
 from polystate_coordinator.api.roles import Allowed
 from polystate_coordinator.api.routing import Call, Routes
+from polystate_coordinator.services.access import revocations
 from polystate_coordinator.services.admin import checks, metrics
 from polystate_coordinator.services.base import audit, jobs, webhooks
 from polystate_core.listings import CheckRow, EventRow, JobFilter, JobRow
@@ -82,4 +83,6 @@ def add_webhook(call: Call, asked: NewWebhook) -> IssuedWebhook:
 @routes.add("DELETE", "/v1/webhooks/{number}", Allowed.ADMIN)
 def remove_webhook(call: Call, number: int) -> WebhookRow:
     """Stop sending events to an address."""
-    return webhooks.remove(call.stack, call.actor, number)
+    row = webhooks.remove(call.stack, call.actor, number)
+    revocations.mark(call.stack, [row])
+    return row

@@ -7,13 +7,17 @@ else the JSON body) and `data` (an uploaded state).
 import base64
 import hashlib
 import re
+import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from tempfile import SpooledTemporaryFile
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 import msgspec
 from flask import Response, request
 from msgspec import Meta
+from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.utils import cached_property
 
 from polystate_coordinator import logs
@@ -32,6 +36,7 @@ from polystate_core.wire import Name
 
 Handler = TypeVar("Handler", bound=Callable[..., object])
 
+_IN_MEMORY = 2**23
 _Hex = Annotated[str, Meta(pattern=r"^[0-9a-f]{1,32}$(?!\n)")]
 PATH_TYPES: dict[str, Any] = {"state": Name, "project": Name, "run": _Hex, "token": _Hex, "number": Serial}
 
@@ -50,7 +55,8 @@ class Call:
 
     @cached_property
     def run(self) -> Run:
-        return runs.authenticate(self.stack, self.path["run"], _secret(), source())
+        is_heartbeat = request.path.endswith("/heartbeat")
+        return runs.authenticate(self.stack, self.path["run"], _secret(), source(), is_heartbeat=is_heartbeat)
 
     @cached_property
     def state_id(self) -> int:
@@ -156,11 +162,16 @@ def decoded(data: bytes, kind: Any) -> Any:
 def _body(limit_mb: int, setting: str) -> bytes:
     limit, announced = limit_mb * 2**20, request.content_length
     request.max_content_length = limit + 1
-    data = b"" if (announced or 0) > limit else request.get_data(cache=False)
-    if max(announced or 0, len(data)) > limit:
-        raise TooLarge(
-            f"The request is larger than the limit of {limit_mb} MB.", f"An admin can raise {setting}."
-        )
+    with SpooledTemporaryFile(_IN_MEMORY) as unannounced:
+        if announced is None:  # its size shows only at its end, so it must not fill the memory first
+            with suppress(RequestEntityTooLarge):
+                shutil.copyfileobj(request.stream, unannounced)
+        if max(announced or 0, unannounced.tell()) > limit:
+            raise TooLarge(
+                f"The request is larger than the limit of {limit_mb} MB.", f"An admin can raise {setting}."
+            )
+        unannounced.seek(0)
+        data = unannounced.read() if announced is None else request.get_data(cache=False)
     if announced not in (None, len(data)) or not _has_its_checksum(data):
         raise Invalid(
             "The upload was cut short or damaged on its way.", "Nothing was changed. Send it again."

@@ -2,9 +2,9 @@
 
 from polystate_coordinator.api.roles import Allowed
 from polystate_coordinator.api.routing import Call, Routes
-from polystate_coordinator.services.admin import checkup, owners, restore, sweeps, transfers
+from polystate_coordinator.services.admin import checkup, mending, owners, restore, sweeps, transfers
 from polystate_coordinator.services.base import jobs
-from polystate_coordinator.services.history import mending, shared_file, states, versions
+from polystate_coordinator.services.history import shared_file, states, versions
 from polystate_coordinator.services.ownership import conflicts, drift
 from polystate_coordinator.services.runs import recovery, runs
 from polystate_core import listings as rows
@@ -25,13 +25,13 @@ def list_states(call: Call) -> list[rows.StateRow]:
 @routes.add("POST", "/v1/states", Allowed.ADMIN)
 def create_state(call: Call, asked: rows.NewState) -> rows.StateRow:
     """Create an empty state, or adopt one where it is."""
-    return states.create(call.stack, call.actor, asked)
+    return mending.create(call.stack, call.actor, asked)
 
 
 @routes.add("PUT", f"{_STATE}/file", Allowed.ADMIN)
 def import_state(call: Call, state: str, data: bytes) -> rows.StateRow:
     """Create a state from a file. An existing state is never replaced."""
-    return states.create(call.stack, call.actor, rows.NewState(state), data)
+    return mending.create(call.stack, call.actor, rows.NewState(state), data)
 
 
 @routes.add("GET", f"{_STATE}/file", Allowed.ADMIN)

@@ -14,6 +14,8 @@ from polystate_coordinator.records import sqlite
 from polystate_coordinator.settings import Settings
 from polystate_core.errors import Invalid
 
+_EXPRESS = 4  # connections
+
 
 class Database:
     def __init__(self, settings: Settings) -> None:
@@ -28,11 +30,12 @@ class Database:
         # A mutex is held across transactions and storage calls. Its own pool keeps it from using up theirs.
         self._mutexes = self._engine(size, seconds, seconds + settings.storage_seconds)
         brief = min(seconds, max(1, settings.lease_seconds / 4))
-        self._express = self._engine(4, brief, self._idle_seconds, isolation_level="AUTOCOMMIT")
+        self._express = self._engine(_EXPRESS, brief, self._idle_seconds, isolation_level="AUTOCOMMIT")
+        self._express_turns = waits.Turns("the database", brief, _EXPRESS)  # a pool lets newcomers go first
         self._local: dict[str, waits.Turns] = {}
 
     def _engine(self, size: int, seconds: float, idle_seconds: float, **on_postgres: Any) -> Engine:
-        kept = (size + 1) // 2
+        kept = max(size // 2, min(size, _EXPRESS))
         pool = {"pool_size": kept, "max_overflow": size - kept, "pool_timeout": seconds}
         if self.is_sqlite:
             return sqlite.engine(self.url, seconds, hide_parameters=True, **pool)
@@ -93,7 +96,8 @@ class Database:
     @contextmanager
     def _bounded(self, express: bool) -> Iterator[None]:
         try:
-            yield
+            with self._express_turns if express else nullcontext():
+                yield
         except exc.TimeoutError:
             raise waits.slow_database() from None
         except exc.DBAPIError as problem:

@@ -35,6 +35,7 @@ class State(Base):
 
     # How the records and the mirror differ, while they do: "records" or "storage" is the older.
     behind: Mapped[str] = mapped_column(default="")
+    mended_at: Mapped[datetime | None]
 
     location: Mapped[str | None] = mapped_column(unique=True)  # the URL of a file adopted where it is
 

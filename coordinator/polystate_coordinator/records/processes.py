@@ -18,6 +18,7 @@ class Process(Base):
     storage: Mapped[str]  # see `Stack.storage_id`
     seen_at: Mapped[datetime]
     skew: Mapped[float]  # seconds by which its machine's clock is ahead of the database's
+    settings: Mapped[dict[str, str]]  # see `Settings.to_be_shared`
     problem: Mapped[str]  # why a worker gets no jobs
 
     @property

@@ -67,9 +67,12 @@ class Run(Base):
 
     created_at: Mapped[Created]
     heartbeat_at: Mapped[Created]
+    lease_seconds: Mapped[float | None]  # as its client was told, which paces its heartbeats by that
     started_at: Mapped[datetime | None]
     waited: Mapped[float] = mapped_column(default=0.0)  # read only by release 1
     ended_at: Mapped[datetime | None]
+
+    why_kept = ""  # no column: read along with it for a heartbeat, which then needs one query
 
     @cached_property
     def asked(self) -> RunRequest:
@@ -120,7 +123,7 @@ class Proposal(Base):
 
 class Upload(Base):
     __tablename__ = "uploads"
-    __table_args__ = (Index(None, "state_id", "status"),)
+    __table_args__ = (Index(None, "state_id", "status"), Index(None, "state_id", "run_id"))
 
     id: Mapped[Id]
     state_id: Mapped[StateId]

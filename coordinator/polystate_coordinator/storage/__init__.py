@@ -11,6 +11,7 @@ from datetime import datetime
 from typing import Any, ClassVar, Protocol
 
 from polystate_coordinator.settings import Settings
+from polystate_coordinator.storage.lock_info import LockInfo
 from polystate_coordinator.storage.pieces import Content
 from polystate_core.errors import Unavailable
 from polystate_core.listings import NewState
@@ -90,6 +91,9 @@ class NativeLock(Protocol):
 
         The put is here because a backend may need the lock sent with it, or the lock's records updated after.
         """
+
+    def other_holder(self) -> LockInfo | None:
+        """Who has the lock now, unless that is nobody or this holder."""
 
     def check(self, *, adopting: bool = False) -> None:
         """Try that the file may be written, that the lock may be read, taken and released, and that they agree.

@@ -18,6 +18,10 @@ class LockInfo(msgspec.Struct, rename="pascal"):
     created: str = ""
     path: str = ""
 
+    def is_older_than(self, moment: datetime) -> bool:
+        """Terraform writes the time in UTC, so the texts compare. A lock that gives none counts as old."""
+        return self.created < moment.strftime("%Y-%m-%dT%H:%M:%S")
+
 
 def encode(holder: str, path: str, now: datetime) -> bytes:
     info = LockInfo(

@@ -23,6 +23,11 @@ def versions_reached(found_serial: int, known_serial: int, pending: int) -> int:
     return min(max(0, (found_serial - known_serial) // SERIAL_STEP), pending)
 
 
+def is_beyond_records(found: int, recorded: int, unwritten: int) -> bool:
+    """Only polystate raises the serial by a whole step, so one that the records cannot explain is a lost write."""
+    return (found - recorded) // SERIAL_STEP > unwritten
+
+
 def steps_behind(found_serial: int, known_serial: int) -> int:
     """More than none if the file is an older copy, or was made from one."""
     return max(0, -((found_serial - known_serial) // SERIAL_STEP))

@@ -8,15 +8,18 @@ from pathlib import Path
 
 import pytest
 import requests
+from sqlalchemy import update
 
+from polystate_coordinator.records import Claim
 from polystate_coordinator.services.admin import checks
 from polystate_coordinator.services.base import mirror, parts
-from polystate_coordinator.services.history import retention
-from polystate_core.errors import BrokenState, Unauthenticated, Unavailable, WrongMoment
-from polystate_core.listings import Assignment, Mending, Retirement
+from polystate_core.errors import BrokenState, Refused, Unauthenticated, Unavailable, WrongMoment
+from polystate_core.listings import Assignment, Mending, NewState, Retirement
 from polystate_core.logins import NewBinding
+from polystate_core.webhooks import NewWebhook
 from tests.support.prod import Prod
-from tests.support.simulated import contents_of
+from tests.support.repos import call
+from tests.support.simulated import tfstate
 
 
 class Dump:
@@ -150,28 +153,177 @@ def test_older_storage_is_noticed_and_mending_keeps_the_records(prod, tmp_path):
     prod.project("b").apply({"module.a": "2"})
 
 
-def test_write_kept_after_the_dump_outlasts_retention(make_prod):
-    prod = make_prod(POLYSTATE_RETENTION_SECONDS=0)
-    a = prod.project("a")
-    a.apply({"module.a": "1"})
-    dump, run = Dump(prod), a.open(["module.a"])
+def keep(project):
+    run = project.open(["module.a"])
     with suppress(WrongMoment):
         run.write({"module.a": "1", "module.stray": "only record"})
+    run.finish("failed")
+    return run
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_write_kept_after_the_dump_still_blocks_and_can_be_recovered(
+    prod, make_coordinator, tmp_path, is_lost
+):
+    prod.project("a").apply({"module.a": "1"})
+    dump, run = Dump(prod), keep(prod.project("a"))
+    dump.restore()
+    if is_lost:
+        prod = Prod(
+            make_coordinator(**prod.coordinator.env, POLYSTATE_DATABASE_URL=f"sqlite:///{tmp_path}/new")
+        )
+    else:
+        assert f"polystate recover {run.id}" in mend(prod)[1]
+    a = prod.project("a")
+
+    with pytest.raises(Refused, match="kept-write"):
+        a.open(["module.a"])
+    a.recover(run.id)
+
+    assert (prod.contents(), prod.conflicts()) == ({"module.a": "1", "module.stray": "only record"}, [])
+
+
+def test_write_that_was_settled_after_the_dump_is_not_merged_again(prod):
+    a = prod.project("a")
+    a.apply({"module.a": "1"})
+    run, dump = keep(a), Dump(prod)
+    a.recover(run.id, discard=True)
     dump.restore()
 
-    retention.expire(prod.stack, prod.id)
-    [note] = [each for each in mend(prod) if run.id in each]
+    mend(prod)
+    a.recover(run.id)
 
-    key = note.partition("storage as ")[2].partition(":")[0]
-    assert not key.startswith("states/prod/history")
-    assert contents_of(prod.stack.storage.get(key)[0])["module.stray"] == "only record"
+    assert (prod.contents(), prod.conflicts()) == ({"module.a": "1"}, [])
+
+
+def test_errored_state_of_a_run_that_the_restore_lost_is_recovered_by_an_admin(prod, make_team):
+    repo, a = make_team(prod.coordinator, state="prod").repo("a", call("a")), prod.project("a")
+    a.apply({"module.a": {"old": "1", "lacking": "1"}})
+    dump, run = Dump(prod), a.open(["module.a"])
+    repo.write(run.next_state({"module.a": {"old": "1", "new": "built"}}).decode(), "errored.tfstate")
+    dump.restore()
+
+    assert "with an admin's token" in repo.run("recover", run.id, code=1)
+    repo.run("recover", run.id, env={"POLYSTATE_TOKEN": prod.coordinator.admin_token})
+
+    assert prod.contents() == {"module.a": {"old": "1", "lacking": "1", "new": "built"}}
+
+
+def test_writes_that_the_records_missed_are_named_as_ours_and_never_taken_back(prod):
+    a = prod.project("a")
+    a.apply({"module.a": {"x": "1"}})
+    dump = Dump(prod)
+    a.apply({"module.a": {"x": "1", "y": "built since"}})
+    dump.restore()
+
+    [failed] = [row for row in prod.coordinator.api.check() if not row.ok]
+    [conflict] = prod.get("conflicts")
+    assert failed.remedy.endswith(conflict["commands"][0]) and "restore --" not in str(conflict["commands"])
+    assert "may be out of date" in a.open(mode="read").grant["notes"][0]
+    mend(prod)
+
+    assert (prod.contents(), prod.conflicts()) == ({"module.a": {"x": "1", "y": "built since"}}, [])
+
+
+def test_open_conflict_and_stale_share_stay_so(prod):
+    a = prod.project("a")
+    a.apply({"module.base": "1"}, **BASE)
+    dump = Dump(prod)
+    prod.file.write_bytes(prod.file.read_bytes().replace(b'"1"', b'"2"'))
+    before = prod.conflicts(), ownership(prod)["a"].shares
+    dump.restore()
+
+    mend(prod)
+
+    assert before[0] and before[1][0].stale
+    assert (prod.conflicts(), ownership(prod)["a"].shares) == before
+
+
+def test_consent_that_mending_brings_back_gets_a_new_grace_period(make_prod):
+    prod = make_prod()
+    a = prod.project("a")
+    a.apply({"module.a": "1", "module.old": "1"})
+    dump = Dump(prod)
+    a.release("module.old", forget=True)
+    [before] = prod.get("leftovers")
+    dump.restore()
+
+    mend(prod)
+
+    [after] = prod.get("leftovers")
+    assert (after["kind"], after["due"] > before["due"]) == ("forgotten", True)
+
+
+def test_mirror_that_gives_an_address_two_owners_is_not_taken(prod):
+    a, b = prod.project("a"), prod.project("b")
+    a.apply({"module.x": "1"})
+    with prod.stack.database.write() as db:  # as release 1 hands over, with no revision
+        db.execute(update(Claim).values(project_id=Claim.project_id + 1))
+    dump = Dump(prod)
+    b.register(["module.x", "module.y"])
+    dump.restore()
+
+    with pytest.raises(BrokenState, match=r"(?s)module\.x to a and b.*--keep-records"):
+        mend(prod)
+
+
+def test_state_made_after_the_dump_is_named_and_taken_up_again(prod):
+    dump = Dump(prod)
+    prod.coordinator.project(prod.coordinator.new_state("later"), "a").register(["module.a"])
+    dump.restore()
+
+    [failed] = [row for row in prod.coordinator.api.check() if not row.ok]
+    assert failed.detail.endswith("lacks: later.")
+    prod.coordinator.new_state("later")
+
+    assert [row.project for row in prod.coordinator.api.owners("later")] == ["a"]
+    assert all(row.ok for row in prod.coordinator.api.check())
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_native_lock_of_a_lost_run_is_released(make_coordinator, minio, tmp_path, is_lost):
+    bucket, s3 = minio.new_bucket(), minio.client()
+    s3.put_object(Bucket=bucket, Key="k", Body=tfstate({}))
+    asked = NewState("prod", f"s3://{bucket}/k")
+    prod = Prod(make_coordinator(**minio.env), asked=asked)
+    dump = Dump(prod)
+    prod.project("a").open(["module.a"]).wait()
+    assert s3.list_objects_v2(Bucket=bucket)["KeyCount"] == 2
+    dump.restore()
+
+    if is_lost:
+        Prod(
+            make_coordinator(**prod.coordinator.env, POLYSTATE_DATABASE_URL=f"sqlite:///{tmp_path}/new"),
+            asked=asked,
+        )
+    else:
+        mend(prod)
+
+    assert s3.list_objects_v2(Bucket=bucket)["KeyCount"] == 1
+
+
+def test_history_that_the_storage_lacks_names_the_way_out(prod, make_coordinator, tmp_path):
+    a, shelf = prod.project("a"), prod.file.parent
+    a.apply({"module.a": "1"})
+    shutil.copytree(shelf, tmp_path / "old")
+    a.apply({"module.a": "2"})
+    shutil.rmtree(shelf)
+    shutil.copytree(tmp_path / "old", shelf)
+    prod.stack.cache.drop(prod.id)
+
+    with pytest.raises(Unavailable, match="start on an empty database"):
+        a.read()
+    anew = Prod(make_coordinator(**prod.coordinator.env, POLYSTATE_DATABASE_URL=f"sqlite:///{tmp_path}/new"))
+    assert anew.project("a").read() == {"module.a": "1"}
 
 
 def test_revoked_tokens_and_bindings_stay_so(prod):
     api, project = prod.coordinator.api, prod.project("a")
     staying, _ = prod.project("b"), prod.project("retired")
     bindings = [api.bind(NewBinding("prod", name, "github", "1")) for name in ("a", "b", "retired")]
+    hook = api.add_webhook(NewWebhook("http://127.0.0.1:9"))
     dump = Dump(prod)
+    api.remove_webhook(hook.id)
     api.revoke_token(api.tokens()[0].id)
     api.unbind(bindings[0].id)
     api.retire("prod", "retired", Retirement())
@@ -184,6 +336,7 @@ def test_revoked_tokens_and_bindings_stay_so(prod):
     assert staying.read() == {}
     assert [row.project for row in api.tokens() if not row.revoked_at] == ["b"]
     assert [row.project for row in api.bindings()] == ["b"]
+    assert api.webhooks() == []
 
 
 def test_lost_database_gets_ownership_and_shares_back_with_the_state(prod, make_coordinator, tmp_path):

@@ -6,7 +6,6 @@ import shlex
 import sqlite3
 from contextlib import closing
 
-from tests.explorer import excuses
 from tests.explorer.checks import Violation
 from tests.explorer.dice import need, step
 from tests.explorer.views import View
@@ -106,8 +105,6 @@ def restore_database(world, project):
     if ran.code:
         world.violations.append(Violation("mending-failed", event.command, ran.text))
     world.tally["restores of the database that needed mending"] += "is mended" in ran.text
-    for run in re.findall(r"Run (\w+) of \w+ had a write kept aside", ran.text):
-        excuses.write_off(thing for thing in world.cloud.things.values() if thing.waits_in == run)
     return world.end(event, ran)
 
 

@@ -44,6 +44,8 @@ def create(
     say(f"Created state {row.name}.")
     if known := connect().projects(name):
         say(f"The storage remembered it, so {count(len(known), 'project')} came back with all that they own.")
+        if opened := connect().conflicts(name):
+            say(f"So did {count(len(opened), 'conflict')}. See: polystate conflicts --state {name}")
     if row.adopting:
         say(f"Give each module an owner:  polystate admin assign ADDRESS PROJECT --state {name}")
         say(f"When all have one:          polystate admin state finish-adoption {name}")

@@ -2,26 +2,30 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from datetime import timedelta
 from functools import partial
 
 from sqlalchemy import select, update
 from sqlalchemy.exc import SQLAlchemyError
 
-from polystate_coordinator.records import Schedule, State
+from polystate_coordinator.records import Schedule, State, now
 from polystate_coordinator.services.access import revocations
+from polystate_coordinator.services.admin import mending
 from polystate_coordinator.services.base import mirror, pulse
+from polystate_coordinator.services.base.transactions import reading
 from polystate_coordinator.services.history import mismatch, shared_file, states
 from polystate_coordinator.services.ownership import gate
 from polystate_coordinator.stack import Stack
 from polystate_coordinator.storage.backends import check_conditional_puts
-from polystate_core.errors import Invalid, PolystateError, Unavailable
+from polystate_core.errors import BrokenState, Invalid, Locked, PolystateError, Unavailable
 from polystate_core.listings import CheckRow
 
 log = logging.getLogger(__name__)
 
 _MOST_SKEW_SECONDS = 30
+_LONGEST_HOLD = timedelta(hours=1)
 _AT_ONCE = 4
 
 
@@ -38,37 +42,54 @@ def before_start(stack: Stack) -> None:
     check_conditional_puts(stack.storage)
     states.require_one_storage(stack)
     revocations.reconcile(stack)
-    checks = {"storage": partial(_check_folder, stack), "redis": partial(_redis, stack)}
-    checks |= {f"records of {state.name}": partial(_mirror, stack, state) for state in known}
-    for row in _run(checks):
+    checks = {"folder": partial(_check_folder, stack), "redis": partial(_redis, stack)}
+    checks |= {f"records of {state.name}": partial(_anew, stack, state) for state in known}
+    checks["states"] = partial(_unknown_states, stack)
+    for row in _run(stack, checks):
         if not row.ok:
             log.warning("%s %s", row.detail, row.remedy)
 
 
 def run_all(stack: Stack) -> list[CheckRow]:
-    [database] = _run({"database": partial(_database, stack)})
-    checks = {"storage": partial(_storage, stack), "redis": partial(_redis, stack)}
-    if database.ok:
-        checks |= {"worker": partial(_worker, stack), "clocks": partial(_clocks, stack)}
-        checks["processes"] = partial(_processes, stack)
+    """What needs a part that has failed is not tried: it would only wait for it again."""
+    rows = _run(
+        stack,
+        {
+            "database": partial(_database, stack),
+            "storage": partial(_storage, stack),
+            "redis": partial(_redis, stack),
+        },
+    )
+    works, checks = {row.name: row.ok for row in rows}, {}
+    if works["database"]:
+        checks = {"worker": partial(_worker, stack), "clocks": partial(_clocks, stack)}
+    if works["database"] and works["storage"]:
+        checks |= {"processes": partial(_processes, stack), "folder": partial(_check_folder, stack)}
+        checks["states"] = partial(_unknown_states, stack)
         for state in _states(stack):
             checks[f"records of {state.name}"] = partial(_records, stack, state)
             if state.location:
                 checks[f"lock of {state.name}"] = partial(_lock, stack, state)
-    return [database, *_run(checks)]
+    return [row for row in (*rows, *_run(stack, checks)) if row.detail]
 
 
-def _run(checks: dict[str, partial[str]]) -> list[CheckRow]:
-    def one(name: str, check: Callable[[], str]) -> CheckRow:
-        try:
-            return CheckRow(name, True, check())
-        except PolystateError as problem:
-            return CheckRow(name, False, problem.message, problem.remedy or "The coordinator's log has more.")
-        except SQLAlchemyError:
-            return CheckRow(name, False, "The database failed during this check.", "Check again.")
+def _run(stack: Stack, checks: Mapping[str, Callable[[], str]]) -> list[CheckRow]:
+    """Within a time that a client waits out twice over."""
+    pool = ThreadPoolExecutor(_AT_ONCE)
+    rows = {name: pool.submit(_one, name, check) for name, check in checks.items()}
+    done, _ = wait(rows.values(), 1.5 * max(stack.settings.database_seconds, stack.settings.storage_seconds))
+    pool.shutdown(wait=False, cancel_futures=True)
+    late = "This check did not end in time.", "Mend any other failure, and check again."
+    return [row.result() if row in done else CheckRow(name, False, *late) for name, row in rows.items()]
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return list(pool.map(one, checks, checks.values()))
+
+def _one(name: str, check: Callable[[], str]) -> CheckRow:
+    try:
+        return CheckRow(name, True, check())
+    except PolystateError as problem:
+        return CheckRow(name, False, problem.message, problem.remedy or "The coordinator's log has more.")
+    except SQLAlchemyError:
+        return CheckRow(name, False, "The database failed during this check.", "Check again.")
 
 
 def _states(stack: Stack) -> Sequence[State]:
@@ -106,7 +127,6 @@ def _check_folder(stack: Stack) -> str:
 def _storage(stack: Stack) -> str:
     stack.check_storage(write=False)
     check_conditional_puts(stack.storage)
-    _check_folder(stack)
     return f"Writes to {_place(stack)} work, and so do their conditions."
 
 
@@ -140,22 +160,60 @@ def _clocks(stack: Stack) -> str:
 
 def _processes(stack: Stack) -> str:
     states.require_one_storage(stack)
-    return f"{len(pulse.live(stack))} running, all on this storage."
+    processes = pulse.live(stack)
+    for other in processes:
+        for name, value in stack.settings.to_be_shared.items():
+            if other.settings.get(name, value) != value:
+                raise Invalid(
+                    f"{name} is {value} here, and {other.settings[name]} for {other.label}.",
+                    "Give every process the same settings, and restart those that had others.",
+                )
+    return f"{len(processes)} running, all on this storage and with the same periods."
 
 
 def _mirror(stack: Stack, state: State) -> str:
     if problem := gate.mismatch(mismatch.look(stack, state)):
         raise problem
+    shared_file.release_forgotten_lock(stack, state.id)
+    return ""
+
+
+def _anew(stack: Stack, state: State) -> str:
+    mirror.revise_all(stack, state.id)  # a coordinator of an earlier release records no revision
+    return _mirror(stack, state)
+
+
+def _unknown_states(stack: Stack) -> str:
+    if unknown := sorted(mirror.names(stack) - {state.name for state in _states(stack)}):
+        raise BrokenState(
+            f"The storage has states that the database lacks: {', '.join(unknown)}.",
+            "Take each up with `polystate admin state create NAME`. "
+            f"If one is no longer wanted, delete {mirror.HEADS}NAME.json there.",
+        )
     return ""
 
 
 def _records(stack: Stack, state: State) -> str:
     _mirror(stack, state)
     shared_file.sync(stack, state.id)
+    with reading(stack, state.id, contents=False) as txn:
+        if mending.missed_writes(txn):
+            raise BrokenState(
+                f"The shared file of state {state.name} has writes that its records lack, as after a restore.",
+                f"To accept them, run: polystate admin state mend {state.name}",
+            )
     return "They agree with the storage."
 
 
 def _lock(stack: Stack, state: State) -> str:
     if lock := stack.native_lock(state):
         lock.check()
+        if (other := lock.other_holder()) is not None:
+            held = f"{other.who[:100]} has held it since {other.created[:19]} UTC, as lock {other.id[:100]}."
+            if other.is_older_than(now() - _LONGEST_HOLD):
+                raise Locked(
+                    f"{held} Applies wait for that plain Terraform.",
+                    "If it was killed, run `terraform force-unlock` in its repo.",
+                )
+            return held
     return "It can be taken and released."

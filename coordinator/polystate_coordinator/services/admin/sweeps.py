@@ -42,11 +42,15 @@ def _survey(txn: Txn) -> _Survey:
     adopting = txn.state.adopting and txn.state.location is not None
     grace = timedelta(seconds=txn.stack.settings.grace_seconds)
     busy = AddressSet(address for writer in leases.answering_writers(txn) for address in writer.scope)
+    mended = txn.state.mended_at
     survey = _Survey([], [], [], rules.spared(txn.tfstate, AddressSet(forgotten), txn.state.name))
     for each in rules.find(txn.tfstate, owners, declared, {at: row.project for at, row in forgotten.items()}):
         first_seen = since.get((each.kind, str(each.address)), txn.now)
         if each.kind is Kind.FORGOTTEN:
             first_seen = [forgotten[at].since for at in each.address.enclosing() if at in forgotten][-1]
+        first_seen = max(
+            first_seen, mended or first_seen
+        )  # an admin gets time to see what mending brought back
         due = rules.due(each, since=first_seen, grace=grace, adopting=adopting)
         verdict, reason = rules.verdict(each, adopting=adopting), rules.reason(each, adopting=adopting)
         row = LeftoverRow(

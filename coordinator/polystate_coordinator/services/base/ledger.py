@@ -51,7 +51,7 @@ def current(stack: Stack, state_id: int, session: Session | None = None) -> Cach
         for number, key, _ in chain[1:]:
             with looking() as db:
                 data = _unstored(db, key)
-            file = patches.apply(file, _decoded(data or stack.storage.get(key)[0]), number)
+            file = patches.apply(file, _decoded(data or _history(stack, key)), number)
         newest = Cached(file, chain[-1][1])
         stack.cache.put(state_id, newest)
         return newest
@@ -70,7 +70,18 @@ def _load(stack: Stack, state: State) -> StateFile:
             data, etag = shared.get()
             if etag == state.etag:
                 return replace(statefile.parse(data), serial=state.flushed)
-    return replace(statefile.parse(stack.storage.get(state.snapshot_key)[0]), serial=state.snapshot_version)
+    return replace(statefile.parse(_history(stack, state.snapshot_key)), serial=state.snapshot_version)
+
+
+def _history(stack: Stack, key: str) -> bytes:
+    try:
+        return stack.storage.get(key)[0]
+    except Missing as problem:
+        raise Missing(
+            f"{problem.message} The records name it, so the storage has lost it, or is older than they are.",
+            "An admin puts it back, or restores the database from a dump that is no newer than the storage. With no "
+            "such dump, start on an empty database, and run `polystate admin state create NAME` for each state.",
+        ) from None
 
 
 def _unstored(db: Session, key: str) -> bytes | None:

@@ -11,6 +11,7 @@ import secrets
 import uuid
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
@@ -18,7 +19,7 @@ from msgspec import Struct
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from polystate_coordinator.records import Project, Revision, State
+from polystate_coordinator.records import Event, Project, Revision, State, now
 from polystate_coordinator.services.base import parts
 from polystate_coordinator.services.base.parts import Part
 from polystate_coordinator.stack import Stack
@@ -42,6 +43,8 @@ class Head(Struct):
 
     stamp: str
     number: int  # rises with each put
+    at: datetime
+    instance: str
     lineage: str
     location: str | None
     adopting: bool
@@ -69,6 +72,12 @@ def find(stack: Stack, name: str) -> Found:
         return Found(None, tag)
 
 
+def names(stack: Stack) -> set[str]:
+    """Of the states that have one."""
+    keys = (key.removeprefix(HEADS) for key, _ in stack.storage.list(HEADS))
+    return {key.removesuffix(".json") for key in keys if key.endswith(".json")}
+
+
 def load(stack: Stack, head: Head) -> dict[str, Part]:
     found = {}
     for name, stored in head.parts.items():
@@ -86,12 +95,12 @@ def load(stack: Stack, head: Head) -> dict[str, Part]:
 
 def revise(db: Session, state_id: int, touched: Collection[str | int] | None) -> None:
     """With None, every part is compared again."""
-    names = None
+    listed = None
     if touched is not None:
         ids = [each for each in touched if isinstance(each, int)]
         named = db.scalars(select(Project.name).where(Project.id.in_(ids))) if ids else ()
-        names = sorted({*named, *(each for each in touched if isinstance(each, str))})
-    db.add(Revision(state_id=state_id, stamp=secrets.token_hex(12), parts=names))
+        listed = sorted({*named, *(each for each in touched if isinstance(each, str))})
+    db.add(Revision(state_id=state_id, stamp=secrets.token_hex(12), parts=listed))
 
 
 def revise_all(stack: Stack, state_id: int) -> None:
@@ -165,8 +174,10 @@ def _prepare(stack: Stack, state_id: int, head: Head | None) -> _Pending:
             place = next((n for n, each in enumerate(known) if head and each.stamp == head.stamp), None)
             later = [] if place is None else [each.parts for each in known[place + 1 :]]
             is_whole = place is None or None in later
-            names = parts.names(db, state_id) if is_whole else {name for each in later for name in each or ()}
-            encoded = {name: msgspec.json.encode(parts.read(db, state_id, name)) for name in names}
+            wanted = (
+                parts.names(db, state_id) if is_whole else {name for each in later for name in each or ()}
+            )
+            encoded = {name: msgspec.json.encode(parts.read(db, state_id, name)) for name in wanted}
             number = max(each.number or 0 for each in known)
             return _Pending(state, known[-1], number, place is not None, encoded, is_whole)
     revise_all(stack, state_id)
@@ -181,8 +192,17 @@ def _older(stack: Stack, pending: _Pending, head: Head | None) -> str:
             "Nothing was changed.\nAn admin checks POLYSTATE_STORAGE_URL, or puts the storage's files back.",
         )
     if head and not pending.knows_head and (head.lineage != state.lineage or _differs(head, pending.encoded)):
-        return "storage" if head.number < pending.number else "records"
+        is_older = head.number < pending.number if pending.number else _has_moved_on(stack, state, head)
+        return "storage" if is_older else "records"
     return ""
+
+
+def _has_moved_on(stack: Stack, state: State, head: Head) -> bool:
+    """For records that never had a mirror, as after an upgrade was rolled back: whether they changed after it."""
+    kinds = [f"claim.{each}" for each in ("taken", "transferred", "released", "forgotten")]
+    later = select(Event.id).where(Event.state == state.name, Event.kind.in_(kinds), Event.at > head.at)
+    with stack.database.read() as db:
+        return db.scalar(later.limit(1)) is not None
 
 
 def _put(stack: Stack, pending: _Pending, found: Found) -> None:
@@ -196,7 +216,9 @@ def _put(stack: Stack, pending: _Pending, found: Found) -> None:
         stored = ({} if pending.is_whole else before) | dict(
             _put_parts(stack, state, pending.encoded, before)
         )
-        new = Head(last.stamp, number, state.lineage, state.location, state.adopting, stored)
+        new = Head(
+            last.stamp, number, now(), state.instance, state.lineage, state.location, state.adopting, stored
+        )
         stack.storage.put_if(f"{HEADS}{state.name}.json", msgspec.json.encode(new), found.tag)
     with stack.database.write() as db:
         db.execute(delete(Revision).filter_by(state_id=state.id).where(Revision.id < last.id))

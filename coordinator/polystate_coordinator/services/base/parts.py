@@ -17,6 +17,7 @@ from polystate_coordinator import records
 from polystate_coordinator.records import Base
 
 NOBODY = ""  # the part for what belongs to no project
+OUR_OWN = "our own"  # the subject of a conflict on writes that a restored database has missed
 
 T = TypeVar("T", bound=Struct)
 
@@ -52,6 +53,8 @@ class Share(Struct):
     feeds: list[str]
     changed_by: str
     withdrawn: bool
+    stale: bool
+    altered_by: str
 
 
 class Forgotten(Struct):
@@ -74,6 +77,17 @@ class Reliance(Struct):
 class KeptWrite(Struct):
     run_id: str
     key: str
+    digest: str
+    serial: int
+    reason: str
+
+
+class OutsideWrite(Struct):
+    """An open conflict."""
+
+    address: str
+    subject: str
+    detail: str
 
 
 class Part(Struct, omit_defaults=True):
@@ -85,6 +99,7 @@ class Part(Struct, omit_defaults=True):
     tombstones: list[Tombstone] = []
     reliances: list[Reliance] = []
     kept: list[KeptWrite] = []
+    outside: list[OutsideWrite] = []
 
 
 _MIRRORED: dict[type[Base], type[Struct]] = {
@@ -109,7 +124,7 @@ def read(db: Session, state_id: int, name: str) -> Part:
         query = select(table).filter_by(state_id=state_id).where(*conditions).options(undefer("*"))
         # Sorted, so that equal parts have equal digests.
         found = (msgspec.convert(row, kind, from_attributes=True) for row in db.scalars(query))
-        return sorted(found, key=lambda each: str(msgspec.structs.astuple(each)[0]))
+        return sorted(found, key=lambda each: [str(field) for field in msgspec.structs.astuple(each)[:2]])
 
     part = Part(
         forgotten=rows(records.Forgotten, Forgotten, records.Forgotten.project == (name or None)),
@@ -123,6 +138,11 @@ def read(db: Session, state_id: int, name: str) -> Part:
         part.shares = rows(records.Share, Share, records.Share.project_id == project.id)
         upload = records.Upload
         part.kept = rows(upload, KeptWrite, upload.status == "kept", upload.run.has(project_id=project.id))
+        conflict = records.Conflict
+        is_open = (
+            (conflict.status == "open") & (conflict.kind == "outside-write") & (conflict.project == name)
+        )
+        part.outside = rows(conflict, OutsideWrite, is_open, conflict.subject != OUR_OWN)
     return part
 
 
@@ -138,6 +158,8 @@ def touched(db: Session) -> Iterator[str | int]:
                 yield from _owners(row)
         elif isinstance(row, records.Upload) and "kept" in changes["status"].history.deleted:
             yield row.run.project_id
+        elif isinstance(row, records.Conflict) and changes["status"].history.has_changes():
+            yield from _owners(row)
         elif isinstance(row, records.State) and changes["adopting"].history.has_changes():
             yield NOBODY
 
@@ -152,6 +174,8 @@ def _owners(row: Base) -> Iterable[str | int]:
             return [row.project or NOBODY]
         case records.Reliance():
             return [NOBODY]
+        case records.Conflict(kind="outside-write"):
+            return [row.project or NOBODY]
         case records.Upload(status="kept"):
             return [row.run.project_id]
     return []

@@ -9,7 +9,7 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from itertools import count
 
@@ -40,6 +40,8 @@ class Pulse:
         self._process = Process(
             id=secrets.token_hex(8), role=role, host=socket.gethostname(), storage=stack.storage_id
         )
+        # A coordinator that is stopping or full hears no new heartbeat, so it must not vouch for them.
+        self.is_listening: Callable[[], bool] = lambda: True
         self._last: datetime | None = None
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._keep_going, name="pulse", daemon=True)
@@ -72,20 +74,9 @@ class Pulse:
             log.warning("The pulse was not recorded", exc_info=not isinstance(problem, PolystateError))
 
     def beat(self) -> None:
-        stack, process, is_whole = self._stack, self._process, True
-        if process.role == "coordinator":
-            with stack.database.read(express=True) as db:
-                mine = db.scalar(select(Process.seen_at).filter_by(id=process.id))
-                began = now()
-                # Its row differs from what it wrote if the database has been taken back in time.
-                if mine != self._last or not pulses.is_fresh(mine, began, stack.settings.lease_seconds):
-                    stack.heard.update(db.scalars(select(Run.number).where(Run.status.in_(ACTIVE))).all())
-            if self._last and not (mine and mine >= self._last):
-                with stack.database.write(express=True) as db:
-                    jobs.add(db, "tidy", "")  # which revokes again what was revoked since
-            is_whole = record_heard(stack)
-        else:
-            began = now()
+        stack, process, began = self._stack, self._process, now()
+        is_whole = process.role == "worker" or self._renew_leases()
+        process.settings = stack.settings.to_be_shared
         process.problem = _queue_problem(stack) if process.role == "worker" else ""
         process.seen_at, process.skew = began, clock.skew()
         with waits.uncounted() as timeouts, stack.database.write(express=True) as db:
@@ -94,6 +85,20 @@ class Pulse:
                 db.merge(process)
         if is_whole:
             self._last = began
+
+    def _renew_leases(self) -> bool:
+        """Whether every heartbeat that was sent here is now on record."""
+        stack = self._stack
+        with stack.database.read(express=True) as db:
+            mine = db.scalar(select(Process.seen_at).filter_by(id=self._process.id))
+            is_fresh = mine == self._last and pulses.is_fresh(mine, now(), stack.settings.lease_seconds)
+            if stack.heard.missed_one or not is_fresh:
+                stack.heard.add(db.scalars(select(Run.number).where(Run.status.in_(ACTIVE))).all())
+                stack.heard.missed_one = False
+        if self._last and not (mine and mine >= self._last):  # the database has been taken back in time
+            with stack.database.write(express=True) as db:
+                jobs.add(db, "tidy", "")  # which revokes again what was revoked since
+        return record_heard(stack) and self.is_listening()
 
 
 def _queue_problem(stack: Stack) -> str:
@@ -106,17 +111,16 @@ def _queue_problem(stack: Stack) -> str:
 
 def record_heard(stack: Stack) -> bool:
     """False if a transaction holds the row of one of those runs. That one is left for the next time."""
-    left = set[int]()
-    for _ in range(0, len(stack.heard), _MOST_PER_STATEMENT):
-        numbers = list(stack.heard)[:_MOST_PER_STATEMENT]
-        stack.heard.difference_update(numbers)
-        try:
+    numbers = stack.heard.take()
+    left = set(numbers)
+    try:
+        for start in range(0, len(numbers), _MOST_PER_STATEMENT):
+            some = numbers[start : start + _MOST_PER_STATEMENT]
             with stack.database.write(express=True) as db:
-                left |= _renew(db, numbers)
-        except BaseException:
-            stack.heard.update(numbers, left)
-            raise
-    stack.heard.update(left)
+                held = _renew(db, some)
+            left -= {*some} - held
+    finally:
+        stack.heard.add(left)
     return not left
 
 

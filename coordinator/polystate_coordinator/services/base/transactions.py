@@ -1,7 +1,7 @@
 """A transaction on one state's records."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -38,7 +38,7 @@ class Txn:
     actor: str
     now: datetime = field(default_factory=now)
     contents: Cached | None = None
-    pulses: Sequence[datetime] | None = None  # the coordinators', once `leases` has read them
+    cutoff: datetime | None = None  # for leases, once `leases` has worked it out
     fetched: Mapping[str, bytes] = field(default_factory=dict)  # blobs that were read ahead, by key
     dry_run: bool = False
     after_commit: list[Callable[[], object]] = field(default_factory=list)

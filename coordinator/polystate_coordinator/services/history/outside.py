@@ -1,9 +1,10 @@
 """Taking in what a writer that bypassed polystate did to the shared file."""
 
+import logging
 from typing import NamedTuple
 
-from polystate_coordinator.records import State, Version
-from polystate_coordinator.services.base import ledger
+from polystate_coordinator.records import Project, State, Version
+from polystate_coordinator.services.base import ledger, parts
 from polystate_coordinator.services.base.transactions import Txn
 from polystate_coordinator.services.history import older_copies, versions
 from polystate_coordinator.services.history.older_copies import Loss
@@ -15,6 +16,8 @@ from polystate_core.merging.outside import Unwritten
 from polystate_core.state.patches import Patch
 from polystate_core.state.statefile import SERIAL_STEP, StateFile
 
+log = logging.getLogger(__name__)
+
 ACTOR = "outside writer"
 
 _MOST_FETCHED = 50
@@ -25,6 +28,7 @@ class Absorbed(NamedTuple):
     altered: list[Address]
     flushed: int  # the version that the file held before
     steps_behind: int
+    is_our_own: bool
 
 
 def fetch(stack: Stack, state: State, found: StateFile) -> dict[str, bytes]:
@@ -40,6 +44,7 @@ def absorb(txn: Txn, found: StateFile, etag: str) -> Absorbed | None:
     state = txn.state
     flushed, behind = state.flushed, outside.steps_behind(found.serial, state.file_serial)
     reached = outside.versions_reached(found.serial, state.file_serial, state.version - state.flushed)
+    is_our_own = outside.is_beyond_records(found.serial, state.file_serial, state.version - state.flushed)
     later = txn.patches_of(ledger.since(txn.db, state.id, state.flushed + reached))
     patch = outside.changes(txn.tfstate, found, (Unwritten(each, v.kind == "outside") for v, each in later))
     state.etag, state.file_serial = etag, max(state.file_serial, found.serial - reached * SERIAL_STEP)
@@ -51,13 +56,16 @@ def absorb(txn: Txn, found: StateFile, etag: str) -> Absorbed | None:
         state.flushed = state.version
     # Someone still manages those objects, so no sweep may drop them as forgotten.
     claims.unforget(txn, AddressSet(summary.altered))
-    return Absorbed(patch, summary.altered, flushed, behind)
+    return Absorbed(patch, summary.altered, flushed, behind, is_our_own)
 
 
 def report(txn: Txn, absorbed: Absorbed) -> None:
     """Open the conflicts for what `absorb` has just recorded, in the same transaction."""
     state = txn.state
-    losses = list(older_copies.losses(txn, *absorbed)) if absorbed.steps_behind else []
+    if absorbed.is_our_own:
+        _report_our_own(txn, absorbed.altered)
+        return
+    losses = list(older_copies.losses(txn, *absorbed[:4])) if absorbed.steps_behind else []
     for loss in losses:
         _report_loss(txn, loss)
     told = {loss.address for loss in losses}
@@ -74,6 +82,31 @@ def report(txn: Txn, absorbed: Absorbed) -> None:
                 commands=[
                     f"polystate admin restore --project {project} --version {state.version - 1} --state {state.name}"
                 ],
+            )
+
+
+def _report_our_own(txn: Txn, altered: list[Address]) -> None:
+    """Taking these back would drop what was acknowledged, so that is not advised."""
+    name = txn.state.name
+    told = (
+        f"The shared file of state {name} has writes that its records lack, as after a restore from a backup."
+    )
+    log.warning(told)
+    txn.audit("state.mismatched", told)
+    for each in txn.rows(Project, ~Project.retired):
+        each.outputs_stale = True
+    for project, owned in versions.by_owner(txn, altered).items():
+        for claim in owned:
+            conflicts.report(
+                txn,
+                "outside-write",
+                str(claim),
+                project=project,
+                subject=parts.OUR_OWN,
+                sides=[conflicts.party_of(txn, project)],
+                detail=f"{claim} was written after the backup that the database was restored from. That is recorded "
+                f"as version {txn.state.version}. Mending the state accepts all such writes.",
+                commands=[f"polystate admin state mend {name}"],
             )
 
 

@@ -88,6 +88,15 @@ def rebuild(stack: Stack, state_id: int, actor: str) -> list[str]:
         return notes
 
 
+def release_forgotten_lock(stack: Stack, state_id: int) -> None:
+    """Restored records do not know that the native lock was taken after their backup."""
+    if _row(stack, state_id).location:
+        with _file_mutex(stack, state_id):
+            state = _row(stack, state_id)
+            if not state.lock_held and (lock := stack.native_lock(state)):
+                lock.release()
+
+
 @contextmanager
 def _file_mutex(stack: Stack, state_id: int) -> Iterator[None]:
     """Keeps our other processes from the file. Plain Terraform is kept out by the native lock."""

@@ -10,14 +10,14 @@ from sqlalchemy import select
 from polystate_coordinator.cache import Cached
 from polystate_coordinator.records import Sighting, State, Version
 from polystate_coordinator.services.base import audit, jobs, mirror, pulse
+from polystate_coordinator.services.base.mirror import Head
 from polystate_coordinator.services.base.transactions import changing
-from polystate_coordinator.services.history import mending
 from polystate_coordinator.services.ownership import gate
 from polystate_coordinator.stack import Stack
 from polystate_coordinator.storage import Missing, backends
 from polystate_core import jsontext
 from polystate_core.errors import Invalid, NotFound, TooLarge, WrongMoment
-from polystate_core.listings import Mending, NewState, StateRow
+from polystate_core.listings import NewState, StateRow
 from polystate_core.state import statefile
 from polystate_core.state.loading import faults, files
 from polystate_core.state.statefile import StateFile
@@ -51,14 +51,13 @@ def _row(state: State) -> StateRow:
     )
 
 
-def create(stack: Stack, actor: str, asked: NewState, source: bytes | None = None) -> StateRow:
+def create(stack: Stack, actor: str, asked: NewState, source: bytes | None, head: Head | None) -> StateRow:
     """An empty state, a copy of `source`, or the file at `asked.at`. An existing file is never overwritten."""
     backends.check_flags(asked)
     state = State(name=asked.name, instance=secrets.token_hex(8), location=asked.at, encryption={})
     with stack.database.mutex("new-state"):
         _require_new(stack, asked)
         require_one_storage(stack)
-        head = mirror.find(stack, asked.name).head
         if head and head.location and head.location != asked.at:
             raise WrongMoment(
                 f"The storage remembers state {asked.name} as the file at {head.location}.",
@@ -66,7 +65,7 @@ def create(stack: Stack, actor: str, asked: NewState, source: bytes | None = Non
                 f"For another state, choose another name, or delete {mirror.HEADS}{asked.name}.json there.",
             )
         if asked.at:
-            _inspect_adopted(stack, state, asked.at, asked)
+            _inspect_adopted(stack, state, asked.at, asked, head)
         data, state.etag, found = _find_or_put(stack, state, source)
         state.lineage, state.file_serial = found.lineage, found.serial
         state.adopting = bool(asked.at or found.groups or found.outputs)
@@ -82,10 +81,7 @@ def create(stack: Stack, actor: str, asked: NewState, source: bytes | None = Non
             db.add(first)
             audit.record(db, "state.created", actor, asked.at or "", state=state.name)
     stack.cache.put(state.id, Cached(replace(found, serial=1), state.snapshot_key))
-    if head:
-        mending.mend(stack, state.id, actor, Mending())
-    with stack.database.read() as db:
-        return _row(db.get_one(State, state.id))
+    return _row(state)
 
 
 def require_one_storage(stack: Stack) -> None:
@@ -105,10 +101,12 @@ def _require_new(stack: Stack, asked: NewState) -> None:
             raise WrongMoment(f"{asked.at} is state {other.name} already.", "Nothing was changed.")
 
 
-def _inspect_adopted(stack: Stack, state: State, url: str, asked: NewState) -> None:
+def _inspect_adopted(stack: Stack, state: State, url: str, asked: NewState, head: Head | None) -> None:
     size, state.backend_options = stack.backends.for_url(url).inspect(url, asked)
     if size > stack.settings.max_upload_mb * 2**20:
         raise TooLarge(f"{url} is larger than POLYSTATE_MAX_UPLOAD_MB allows.")
+    if head and head.location and (lost := stack.native_lock(state, head.instance)):
+        lost.release()  # a run of the lost database may have held it
     if lock := stack.native_lock(state):
         lock.check(adopting=True)
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 
-from sqlalchemy import ColumnElement, exists, select
+from sqlalchemy import ColumnElement, exists, func, select
 
 from polystate_coordinator.records import Process, Project, Run, Token
 from polystate_coordinator.records.runs import run_label
 from polystate_coordinator.services.base import jobs, tallies
 from polystate_coordinator.services.base.transactions import Txn
+from polystate_coordinator.stack import Stack
 from polystate_core.addresses import Address, AddressSet
 from polystate_core.errors import Locked
 from polystate_core.rules import locks, pulses
@@ -67,10 +68,17 @@ def answering_writers(txn: Txn) -> list[Locks]:
 
 def _cutoff(txn: Txn) -> datetime:
     """A run that has been silent since before this has lost its lease."""
-    lease = txn.stack.settings.lease_seconds
-    if txn.pulses is None:
-        txn.pulses = txn.db.scalars(select(Process.seen_at).filter_by(role="coordinator")).all()
-    return txn.now - timedelta(seconds=lease) if pulses.are_trusted(txn.pulses, txn.now, lease) else _NEVER
+    if txn.cutoff is None:
+        # The setting may have been lowered since a run began, or be lower in this process.
+        longest = select(func.max(Run.lease_seconds)).filter_by(state_id=txn.state.id)
+        lease = max(
+            txn.stack.settings.lease_seconds, txn.db.scalar(longest.where(Run.status.in_(ACTIVE))) or 0
+        )
+        seen = txn.db.scalars(select(Process.seen_at).filter_by(role="coordinator")).all()
+        txn.cutoff = (
+            txn.now - timedelta(seconds=lease) if pulses.are_trusted(seen, txn.now, lease) else _NEVER
+        )
+    return txn.cutoff
 
 
 def line(txn: Txn) -> list[Writer]:
@@ -141,9 +149,14 @@ def end(txn: Txn, run: Run, status: RunStatus) -> None:
     if run.writes or status not in LOST:
         txn.audit(f"run.{status}", run.command, project=run.project.name, run=run.id)
         tallies.add(txn.db, "runs", txn.state.name, {status: 1})
-    txn.after_commit.append(lambda: txn.stack.lines.pop(txn.state.id, None))
     if wrote:
+        txn.after_commit.append(partial(_outdate_line, txn.stack, txn.state.id))
         jobs.enqueue(txn, "sweep")
+
+
+def _outdate_line(stack: Stack, state_id: int) -> None:
+    if known := stack.lines.get(state_id):
+        known.is_outdated = True
 
 
 def revive(txn: Txn, run: Run) -> None:

@@ -7,6 +7,7 @@ from polystate_coordinator.services.base import ledger
 from polystate_coordinator.services.base.transactions import Txn
 from polystate_coordinator.services.history import versions
 from polystate_coordinator.services.ownership import claims, leases, outputs
+from polystate_coordinator.services.runs import lost_runs
 from polystate_core.addresses import AddressSet, parse
 from polystate_core.merging import recovery
 from polystate_core.merging.recovery import Rights, Sides
@@ -24,8 +25,9 @@ def merge(
     """As asked for in the name of `project`. It tells the gate what it learns, in `facts`."""
     run = upload.run
     scope = AddressSet.parse(run.scope)
-    # A file of another lineage says nothing about the objects that it lacks.
-    served = _as_served(txn, run, scope) if file.lineage == run.project.lineage else {}
+    # A file of another lineage, or of a lost run, says nothing about the objects that it lacks.
+    has_base = file.lineage == run.project.lineage and not lost_runs.is_lost(run)
+    served = _as_served(txn, run, scope) if has_base else {}
     sides = Sides.of(
         served, file, scope, txn.tfstate, ledger.moves_since(txn.db, run.state_id, run.base_version)
     )
@@ -34,7 +36,9 @@ def merge(
 
     view = claims.view(txn, run.project, sides.region.texts(), may_adopt=is_admin)
     delay = upload.created_at - (run.ended_at or txn.now)
-    is_timely = delay <= timedelta(seconds=txn.stack.settings.late_write_seconds)
+    is_timely = not lost_runs.is_lost(run) and delay <= timedelta(
+        seconds=txn.stack.settings.late_write_seconds
+    )
     rights = Rights(view, project, is_admin, facts.newer if is_timely else None)
     patch = recovery.merge(run.id, sides, rights, {parse(at): side for at, side in asked.choices.items()})
     notes = _claim(txn, run, view, patch) + _take_outputs(txn, run, file, patch)
@@ -58,7 +62,7 @@ def _take_outputs(txn: Txn, run: Run, file: StateFile, patch: Patch) -> list[str
     overtaken = any(
         each.project == project.name for each in ledger.since(txn.db, run.state_id, run.base_version)
     )
-    if overtaken or project.retired or file.lineage != project.lineage:
+    if overtaken or lost_runs.is_lost(run) or project.retired or file.lineage != project.lineage:
         project.outputs_stale = not project.retired
         return ["The root outputs were left as they are. The next apply brings them up to date."]
     write = slices.sort_upload(file, AddressSet.parse(run.scope), project.private, run.exports)

@@ -2,14 +2,16 @@
 
 import time
 
+from sqlalchemy import select
+
 from polystate_coordinator.queueing import Line
 from polystate_coordinator.records import Run
 from polystate_coordinator.services.base.transactions import reading
 from polystate_coordinator.services.ownership import leases
 from polystate_coordinator.stack import Stack
 
-_LONG_LINE = 10
-_LOOK_SECONDS = 0.5  # between two looks at a long line, or by a poll that is held
+_FIRST = 10  # waiting runs that are never held, shared out among the states
+_SHARED_SECONDS = 1.0
 
 
 def in_the_way(stack: Stack, run: Run) -> list[str]:
@@ -17,32 +19,36 @@ def in_the_way(stack: Stack, run: Run) -> list[str]:
 
     A client polls again a second after each answer, so holding the answer is what slows a crowd down.
     """
-    hold = stack.pace.hold(most=stack.settings.lease_seconds / 8)
-    until, words = time.monotonic() + hold, run.waiting_for
-    while True:
-        line = _line(stack, run.state_id, is_crowded=hold > _LOOK_SECONDS / 10)
-        standing = [each for each in words if each in line.words]
-        is_last_look = time.monotonic() >= until
-        if not standing or (is_last_look and standing != words):
-            standing = leases.in_the_way(line.writers, run) or (line.barred if run.writes else [])
-        if is_last_look or not standing:
-            return standing
-        words = standing
-        time.sleep(min(_LOOK_SECONDS, max(0, until - time.monotonic())))
+    lease = run.lease_seconds or stack.settings.lease_seconds
+    hold = 0.0 if _is_near_its_turn(stack, run, lease) else stack.pace.hold(most=lease / 8)
+    time.sleep(hold)
+    line = _line(stack, run.state_id, is_crowded=hold > 0)
+    # A writer that is still there may have stopped delaying a plan, by what its own plan leaves alone.
+    if run.writes and run.waiting_for and line.words.issuperset(run.waiting_for):
+        return run.waiting_for
+    return leases.in_the_way(line.writers, run) or (line.barred if run.writes else [])
+
+
+def _is_near_its_turn(stack: Stack, run: Run, lease: float) -> bool:
+    line, since = stack.lines.get(run.state_id), time.monotonic() - lease / 4
+    states = sum(each.at > since for each in list(stack.lines.values()))
+    return line is None or run.number in line.first[: max(1, _FIRST // max(1, states))]
 
 
 def _line(stack: Stack, state_id: int, *, is_crowded: bool) -> Line:
     def recent() -> Line | None:
         line = stack.lines.get(state_id)
-        is_worth_sharing = line and (is_crowded or len(line.writers) >= _LONG_LINE)
-        return line if line and is_worth_sharing and time.monotonic() - line.at < _LOOK_SECONDS else None
+        if line and not line.is_outdated and (is_crowded or len(line.first) == _FIRST):
+            return line if time.monotonic() - line.at < _SHARED_SECONDS else None
+        return None
 
     if line := recent():
         return line
     with stack.database.local_lock(f"the queue of state {state_id}"):
         if not (line := recent()):
             with reading(stack, state_id, contents=False) as txn:
-                line = stack.lines[state_id] = Line(leases.line(txn))
+                waiting = txn.db.scalars(select(Run.number).filter_by(state_id=state_id, status="waiting"))
+                line = stack.lines[state_id] = Line(sorted(waiting)[:_FIRST], leases.line(txn))
         return line
 
 

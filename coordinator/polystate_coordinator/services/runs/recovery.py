@@ -1,12 +1,14 @@
 """Ending a kept write: merging it against the slice that its run was served, or giving it up."""
 
+from sqlalchemy import select
+
 from polystate_coordinator.records import Conflict, Run, Upload
 from polystate_coordinator.services.access.access import Caller
 from polystate_coordinator.services.base import ledger
 from polystate_coordinator.services.base.transactions import Txn, changing, reading
 from polystate_coordinator.services.history import shared_file, versions
-from polystate_coordinator.services.ownership import claims, conflicts, gate, leases
-from polystate_coordinator.services.runs import merging, runs, writes
+from polystate_coordinator.services.ownership import claims, conflicts, gate, leases, projects
+from polystate_coordinator.services.runs import lost_runs, merging, runs, writes
 from polystate_coordinator.stack import Stack
 from polystate_core.addresses import AddressSet
 from polystate_core.errors import Invalid, NotFound, WrongMoment
@@ -25,11 +27,25 @@ from polystate_core.wording import NOTHING_CHANGED
 def keep(stack: Stack, state_id: int, caller: Caller, project: str, run_id: str, data: bytes) -> Changes:
     """Take in an errored.tfstate. Terraform writes one only as it exits, so the run is over."""
     with reading(stack, state_id, contents=False) as txn:
-        run = runs.find(txn, run_id, project)
-    stored = writes.store(stack, run, data)
+        if known := _known(txn, caller, run_id, project):
+            writes.require_writer(known)
+    stored = writes.store(stack, state_id, data)
     with changing(stack, state_id, caller.actor) as txn:
-        _take_in(txn, txn.db.get_one(Run, run.number), stored)
+        _take_in(txn, lost_runs.find_or_make(txn, run_id, projects.find(txn, project)), stored)
     return Changes()
+
+
+def _known(txn: Txn, caller: Caller, run_id: str, project: str) -> Run | None:
+    """None for a run that an admin says a restore has lost. From anybody else, it is more likely a slip."""
+    if txn.db.scalar(select(Run.number).filter_by(id=run_id)):
+        return runs.find(txn, run_id, project)
+    if caller.role != "admin":
+        raise NotFound(
+            f"Project {project} has no run {run_id}.",
+            "`polystate runs` lists them. If the database has been restored from before that run, "
+            "run this again with an admin's token.",
+        )
+    return None
 
 
 def _take_in(txn: Txn, run: Run, stored: writes.Stored) -> None:
@@ -50,8 +66,11 @@ def preview(
     fetched = _fetch(stack, state_id, run_id)
     with shared_file.editing(stack, state_id, caller.actor, dry_run=True) as txn:
         txn.fetched = fetched
-        run = runs.find(txn, run_id, project)
-        stored = writes.read(stack, run, data, "")
+        run = _known(txn, caller, run_id, project) or lost_runs.find_or_make(
+            txn, run_id, projects.find(txn, project)
+        )
+        writes.require_writer(run)
+        stored = writes.read(stack, state_id, data, "")
         _take_in(txn, run, stored)
         return _recover(txn, run, caller, project, asked, stored.file)
 
@@ -102,7 +121,7 @@ def _recover(
         return Changes([f"Run {run.id} has no kept write: there is nothing left to recover."])
     if asked.discard:
         with gate.judging(txn, {Kind.ORPHAN}, []):
-            _close(txn, run, "discarded", "The write was discarded.")
+            close(txn, run, "discarded", "The write was discarded.")
         return Changes([f"The write of run {run.id} {'would be' if txn.dry_run else 'was'} discarded."])
     # A run's writes build on each other, so the newest holds them all.
     newest = max(kept, key=lambda upload: (upload.serial, upload.id))
@@ -122,7 +141,7 @@ def _recover(
         )
         faults.refuse(files.added(current, txn.tfstate), "Merged with later writes, the state", remedy)
         notes += told
-        _close(txn, run, "recovered", "The write was recovered.")
+        close(txn, run, "recovered", "The write was recovered.")
     return versions.as_changes(txn, summary, before, notes)
 
 
@@ -139,13 +158,13 @@ def resolve(stack: Stack, state_id: int, actor: str, conflict_id: int, note: str
             )
         if conflict.status == "open" and Cause.WRITE_ENDED in KINDS[conflict.kind].closed_by:
             with gate.judging(txn, {Kind.ORPHAN}, []):
-                _close(txn, runs.find(txn, conflict.subject), "resolved", note)
+                close(txn, runs.find(txn, conflict.subject), "resolved", note)
         elif conflict.status == "open":
             conflicts.close(txn, [conflict], note)
         return conflicts.as_row(txn, conflict)
 
 
-def _close(txn: Txn, run: Run, how: str, note: str) -> None:
+def close(txn: Txn, run: Run, how: str, note: str) -> None:
     for upload in txn.rows(Upload, Upload.run_id == run.id, Upload.status.in_(("kept", "resolved"))):
         upload.status = how
     run.superseded, run.stopping = True, False

@@ -1,12 +1,12 @@
 """A run's life: opened, queued, kept alive and finished. Every step can be repeated."""
 
 import hmac
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from datetime import timedelta
+from functools import partial
 
 import msgspec
-from sqlalchemy import func, select
-from sqlalchemy.orm import Session
+from sqlalchemy import bindparam, func, select
 
 from polystate_coordinator.records import Run, State, Upload, now
 from polystate_coordinator.services.access import access
@@ -36,50 +36,62 @@ from polystate_core.wording import NOTHING_CHANGED
 
 _THEIR_TURN = "the repos that still use plain Terraform, which get a turn at the lock"
 
+# Built once: building it costs a heartbeat more than running it.
+_WHY_KEPT = select(Upload.reason).where(Upload.run_id == bindparam("id"), Upload.status == "kept").limit(1)
+_RUN_BY_ID = select(Run, _WHY_KEPT.scalar_subquery()).where(Run.id == bindparam("id"))
+
 
 def open_run(stack: Stack, state_id: int, caller: Caller, project: str, asked: RunRequest) -> RunState:
     origin = asked.origin.without_credentials()
     asker = Party(project, origin.repo, origin.branch, origin.commit, origin.ci_url)
-    writes = asked.mode in ("apply", "edit")
     if asked.plan and asked.mode != "apply":
         raise Invalid("A saved plan can only be applied.")
     if asked.with_plan and asked.mode != "plan":
         raise Invalid("Only a plan can be made with another project's plan. It can never be applied.")
     claims.check_request(stack, project, asked.checkout, [*asked.targets, *asked.takes])
     shared_file.sync(stack, state_id)
-    with (
-        conflicts.recording_refusals(stack, state_id, caller.actor, asker),
-        changing(stack, state_id, caller.actor) as txn,
-    ):
-        if writes and caller.role == "plan":
-            raise Refused(
-                f"This token may plan project {project}, but not change it.",
-                f"{NOTHING_CHANGED}\nUse a token with the apply role.",
-            )
-        run = txn.db.scalar(select(Run).where(Run.id == asked.id))
-        if run is None:
-            run = Run(
-                id=asked.id,
-                state_id=state_id,
-                mode=asked.mode,
-                writes=writes,
-                command=asked.command,
-                status="waiting",
-                with_plan=None if asked.targets or asked.destroy else asked.with_plan,
-            )
-            run.repo, run.branch, run.commit, run.ci_url = msgspec.structs.astuple(origin)
-            run.actor, run.token_id, run.may_adopt = caller.actor, caller.token_id, caller.role == "admin"
-            run.credential_hash = access.digest(asked.credential)
-            run.request = msgspec.json.encode(
-                msgspec.structs.replace(asked, credential="-" * 32, origin=origin)
-            )
-            _enqueue(txn, run, project)
-        elif (run.state_id, run.project.name) != (state_id, project) or not _is_credential(
+    with ExitStack() as opening:
+        with (
+            conflicts.recording_refusals(stack, state_id, caller.actor, asker),
+            changing(stack, state_id, caller.actor) as txn,
+        ):
+            run = _find_or_enqueue(txn, caller, project, msgspec.structs.replace(asked, origin=origin))
+            opening.enter_context(stack.heard.answering(run.number))
+            reply = _state(txn, run)
+        return (
+            _advance(stack, run) if run.status == "waiting" and _needs_native_lock(txn.state, run) else reply
+        )
+
+
+def _find_or_enqueue(txn: Txn, caller: Caller, project: str, asked: RunRequest) -> Run:
+    writes = asked.mode in ("apply", "edit")
+    if writes and caller.role == "plan":
+        raise Refused(
+            f"This token may plan project {project}, but not change it.",
+            f"{NOTHING_CHANGED}\nUse a token with the apply role.",
+        )
+    if run := txn.db.scalar(select(Run).where(Run.id == asked.id)):
+        if (run.state_id, run.project.name) != (txn.state.id, project) or not _is_credential(
             run, asked.credential
         ):
             raise WrongMoment(f"Another run has the id {asked.id}.", "Try again.")
-        reply = _state(txn.db, stack, run, with_permit=True)
-    return _advance(stack, run) if run.status == "waiting" and _needs_native_lock(txn.state, run) else reply
+        return run
+    run = Run(
+        id=asked.id,
+        state_id=txn.state.id,
+        mode=asked.mode,
+        writes=writes,
+        command=asked.command,
+        status="waiting",
+        lease_seconds=txn.stack.settings.lease_seconds,
+        with_plan=None if asked.targets or asked.destroy else asked.with_plan,
+    )
+    run.repo, run.branch, run.commit, run.ci_url = msgspec.structs.astuple(asked.origin)
+    run.actor, run.token_id, run.may_adopt = caller.actor, caller.token_id, caller.role == "admin"
+    run.credential_hash = access.digest(asked.credential)
+    run.request = msgspec.json.encode(msgspec.structs.replace(asked, credential="-" * 32))
+    _enqueue(txn, run, project)
+    return run
 
 
 def _enqueue(txn: Txn, run: Run, project: str) -> None:
@@ -112,33 +124,32 @@ def _is_credential(run: Run, credential: str) -> bool:
     return hmac.compare_digest(run.credential_hash, access.digest(credential))
 
 
-def authenticate(stack: Stack, run_id: str, credential: str, source: str) -> Run:
-    with stack.database.read(express=True) as db:
-        run = db.scalar(select(Run).where(Run.id == run_id))
+def authenticate(stack: Stack, run_id: str, credential: str, source: str, *, is_heartbeat: bool) -> Run:
+    try:
+        with stack.database.read(express=is_heartbeat) as db:
+            run, kept = db.execute(_RUN_BY_ID, {"id": run_id}).one_or_none() or (None, None)
+    except Exception:
+        stack.heard.missed_one |= is_heartbeat
+        raise
     lifetime = timedelta(seconds=stack.settings.late_write_seconds)
     if not (run and _is_credential(run, credential)) or (run.ended_at and now() - run.ended_at > lifetime):
         access.reject(stack, source, "The run's credential is wrong, or has expired.", "Start a new run.")
+    run.why_kept = kept or ""
     return run
 
 
 def heartbeat(stack: Stack, run: Run) -> RunState:
     """The pulse records it, so that no lock and no busy state can make a lease lapse."""
-    stack.heard.add(run.number)
-    if now() - run.heartbeat_at > timedelta(seconds=stack.settings.lease_seconds / 2):
-        with suppress(Unavailable):  # then the pulse is late too, and no lease lapses
-            pulse.record_heard(stack)
-    if run.status == "waiting" and not run.superseded:
-        return _poll(stack, run)
-    if run.status != "running":
+    with stack.heard.answering(run.number):
+        if now() - run.heartbeat_at > timedelta(seconds=stack.settings.lease_seconds / 2):
+            with suppress(Unavailable):  # then the pulse is late too, and no lease lapses
+                stack.shared_pass("heartbeats", 0).run(partial(pulse.record_heard, stack))
+        if run.status == "running":
+            return _reply(stack, run, run.why_kept)
+        if run.status == "waiting" and not run.superseded and (words := polls.in_the_way(stack, run)):
+            run.waiting_for = words
+            return _reply(stack, run, "")
         return _advance(stack, run)
-    with stack.database.read(express=True) as db:
-        return _state(db, stack, run, with_permit=False)
-
-
-def _poll(stack: Stack, run: Run) -> RunState:
-    if words := polls.in_the_way(stack, run):
-        return RunState(run.id, "waiting", stack.settings.lease_seconds, words)
-    return _advance(stack, run)
 
 
 def _advance(stack: Stack, run: Run) -> RunState:
@@ -170,7 +181,7 @@ def _try_under_native_lock(stack: Stack, run: Run) -> RunState:
             if run.status == "waiting":
                 run.waiting_for = [held.message]
                 polls.bar(stack, run)
-            return _state(txn.db, stack, run, with_permit=True)
+            return _state(txn, run)
 
 
 def _try_to_run(
@@ -199,20 +210,20 @@ def _try_to_run(
                 permits.start(request)
         elif revives:
             leases.revive(txn, run)
-        return _state(txn.db, txn.stack, run, with_permit=True)
+        return _state(txn, run)
 
 
-def _state(db: Session, stack: Stack, run: Run, *, with_permit: bool) -> RunState:
-    kept = select(Upload.reason).where(Upload.run_id == run.id, Upload.status == "kept").limit(1)
-    usable = with_permit and not run.superseded
+def _state(txn: Txn, run: Run) -> RunState:
+    reply = _reply(txn.stack, run, (txn.db.scalar(_WHY_KEPT, {"id": run.id}) or "") if run.writes else "")
+    if run.permit and not run.superseded:
+        reply.permit = msgspec.json.decode(run.permit, type=Permit)
+    return reply
+
+
+def _reply(stack: Stack, run: Run, kept: str) -> RunState:
+    lease, must_stop = run.lease_seconds, run_rules.must_stop(run.status, superseded=run.superseded)
     return RunState(
-        run.id,
-        run.status,
-        stack.settings.lease_seconds,
-        run.waiting_for,
-        superseded=run_rules.must_stop(run.status, superseded=run.superseded),
-        permit=msgspec.json.decode(run.permit, type=Permit) if usable and run.permit else None,
-        kept=(db.scalar(kept) or "") if run.writes else "",
+        run.id, run.status, lease or stack.settings.lease_seconds, run.waiting_for, must_stop, kept=kept
     )
 
 

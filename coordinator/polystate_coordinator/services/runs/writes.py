@@ -79,27 +79,31 @@ class Stored:
         )
 
 
-def read(stack: Stack, run: Run, data: bytes, key: str) -> Stored:
+def require_writer(run: Run) -> None:
     # A plan's token must not be able to block applies by having a write kept.
     if not run.writes or run.started_at is None:
         raise Refused(f"Run {run.id} was never allowed to write.", "Nothing was changed.")
+
+
+def read(stack: Stack, state_id: int, data: bytes, key: str) -> Stored:
     file = statefile.parse(data, max_depth=stack.settings.max_json_depth)
-    cached = stack.cache.get(run.state_id)
+    cached = stack.cache.get(state_id)
     found = files.in_state(file, cached.file if cached else None)
     return Stored(file, hashlib.sha256(data).hexdigest(), key, found)
 
 
-def store(stack: Stack, run: Run, data: bytes) -> Stored:
+def store(stack: Stack, state_id: int, data: bytes) -> Stored:
     with stack.database.read() as db:
-        key = f"{db.get_one(State, run.state_id).blobs}uploads/{uuid.uuid4().hex}.tfstate"
-    stored = read(stack, run, data, key)
+        key = f"{db.get_one(State, state_id).blobs}uploads/{uuid.uuid4().hex}.tfstate"
+    stored = read(stack, state_id, data, key)
     stack.storage.put(key, data)
     return stored
 
 
 def accept(stack: Stack, run: Run, data: bytes) -> Changes:
     arrived = time.monotonic()
-    stored, notes = store(stack, run, data), list[str]()
+    require_writer(run)
+    stored, notes = store(stack, run.state_id, data), list[str]()
     if run.status != "running":
         # It held no lock meanwhile, so plain Terraform may have written.
         with suppress(BrokenState):
@@ -173,6 +177,11 @@ def _objection(txn: Txn, run: Run, file: StateFile, write: slices.Write) -> str 
 def keep_aside(txn: Txn, run: Run, stored: Stored, reason: str) -> Upload:
     upload = stored.row(txn, run, "kept")
     upload.reason = reason
+    report_kept(txn, run, reason)
+    return upload
+
+
+def report_kept(txn: Txn, run: Run, reason: str) -> None:
     project = run.project.name
     conflicts.report(
         txn,
@@ -184,4 +193,3 @@ def keep_aside(txn: Txn, run: Run, stored: Stored, reason: str) -> Upload:
         detail=f"A write of run {run.id} was kept aside: {reason}.",
         commands=[f"polystate recover {run.id}{flag}  # in {project}'s repo" for flag in ("", " --discard")],
     )
-    return upload

@@ -40,6 +40,10 @@ class S3Lock:
             self.table.record_digest(data)
         return new_tag
 
+    def other_holder(self) -> lock_info.LockInfo | None:
+        found = (lock_info.decode(raw) for part in self._parts if (raw := part.read()) is not None)
+        return next((info for info in found if info.id != self.holder), None)
+
     def check(self, *, adopting: bool = False) -> None:
         try:
             data, tag = self.bucket.get(self.key)

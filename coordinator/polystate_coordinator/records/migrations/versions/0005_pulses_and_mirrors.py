@@ -16,6 +16,8 @@ WHOLE = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 def upgrade() -> None:
     _create_tables()
     op.add_column("states", sa.Column("behind", sa.Text(), nullable=False, server_default=""))
+    op.add_column("states", sa.Column("mended_at", sa.DateTime()))
+    op.add_column("runs", sa.Column("lease_seconds", sa.Double()))
     _add_roots_to_tombstones()
     _index()
     _keep_webhook_ids()
@@ -35,7 +37,7 @@ def _create_tables() -> None:
     op.create_table(
         "processes",
         *_required(id=text, role=text, host=text, storage=text, seen_at=sa.DateTime()),
-        *_required(skew=sa.Double(), problem=text),
+        *_required(skew=sa.Double(), problem=text, settings=sa.JSON(none_as_null=True)),
         sa.PrimaryKeyConstraint("id", name="pk_processes"),
     )
     op.create_table(
@@ -87,6 +89,7 @@ def _index() -> None:
         ("runs", "status"),
         ("runs", "project_id", "number"),
         ("plans", "run_id"),
+        ("uploads", "state_id", "run_id"),
         ("revisions", "state_id"),
     ):
         op.create_index(f"ix_{table}_{'_'.join(columns)}", table, columns)
