@@ -12,7 +12,7 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 
 from polystate_coordinator import api, console, logs
 from polystate_coordinator.stack import Stack
-from polystate_coordinator.web import source
+from polystate_coordinator.web import is_heartbeat, source
 from polystate_core import protocol
 from polystate_core.errors import Unavailable
 
@@ -42,7 +42,7 @@ def _keep_room_for_heartbeats(app: Flask, most: int) -> None:
 
     @app.before_request
     def enter() -> None:
-        if not request.path.endswith(("/heartbeat", *_PROBES)):
+        if not (is_heartbeat() or request.path in _PROBES):
             g.has_place = places.acquire(blocking=False)
             if not g.has_place:
                 raise Unavailable(

@@ -2,13 +2,17 @@
 
 import errno
 import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NoReturn
 
 from gunicorn import util
-from gunicorn.workers.gthread import ThreadWorker
+from gunicorn.workers.gthread import TConn, ThreadWorker
 
 from polystate_coordinator import waits
+
+_PAUSE_SECONDS = 0.002
 
 
 class _Bounded(socket.socket):
@@ -42,11 +46,30 @@ class _Bounded(socket.socket):
 
 
 class Worker(ThreadWorker):  # type: ignore[misc]
-    def enqueue_req(self, conn: Any) -> None:
-        if not isinstance(conn.sock, _Bounded):
-            conn.sock = _Bounded(fileno=conn.sock.detach())
-            conn.sock.seconds = self.app.settings.socket_seconds
-        super().enqueue_req(conn)
+    def init_process(self) -> None:
+        self._newcomers = ThreadPoolExecutor(1, "newcomers")
+        super().init_process()
+
+    def accept(self, listener: socket.socket) -> None:
+        """All that wait, before any is served: serving a burst would hold up a heartbeat that came behind it."""
+        others = []
+        with suppress(BlockingIOError, ConnectionAbortedError):
+            while self.nr_conns < self.worker_connections:
+                accepted, client = listener.accept()
+                self.nr_conns += 1
+                sock = _Bounded(fileno=accepted.detach())
+                sock.seconds = self.app.settings.socket_seconds
+                conn = TConn(self.cfg, sock, client, listener.getsockname())
+                if _may_be_heartbeat(sock):
+                    self.enqueue_req(conn)
+                else:
+                    others.append(conn)
+        for conn in others:
+            self._newcomers.submit(self._let_in, conn)
+
+    def _let_in(self, conn: Any) -> None:
+        self.enqueue_req(conn)
+        time.sleep(_PAUSE_SECONDS)  # or all would be at work at once, and share the interpreter with nobody
 
     def handle(self, conn: Any) -> Any:
         keep = super().handle(conn)
@@ -56,3 +79,10 @@ class Worker(ThreadWorker):  # type: ignore[misc]
                 util.close_graceful(socket.fromfd(conn.sock.fileno(), conn.sock.family, conn.sock.type))
             conn.sock.is_over = True
         return keep
+
+
+def _may_be_heartbeat(new: socket.socket) -> bool:
+    try:
+        return b"/heartbeat " in new.recv(64, socket.MSG_PEEK)
+    except OSError:
+        return True  # it has sent nothing yet

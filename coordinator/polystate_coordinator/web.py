@@ -10,6 +10,10 @@ def current_stack() -> Stack:
     return stack
 
 
+def is_heartbeat() -> bool:
+    return request.path.endswith("/heartbeat")
+
+
 def source() -> str:
     """The caller's network address. Behind POLYSTATE_PROXIES proxies, the one that they report."""
     return "".join(filter(str.isprintable, request.remote_addr or "unknown"))[:64]

@@ -29,7 +29,7 @@ from polystate_coordinator.services.access.access import Caller
 from polystate_coordinator.services.history import states
 from polystate_coordinator.services.runs import runs
 from polystate_coordinator.stack import Stack
-from polystate_coordinator.web import current_stack, source
+from polystate_coordinator.web import current_stack, is_heartbeat, source
 from polystate_core.errors import Invalid, TooLarge
 from polystate_core.listings import Serial
 from polystate_core.wire import Name
@@ -55,8 +55,9 @@ class Call:
 
     @cached_property
     def run(self) -> Run:
-        is_heartbeat = request.path.endswith("/heartbeat")
-        return runs.authenticate(self.stack, self.path["run"], _secret(), source(), is_heartbeat=is_heartbeat)
+        return runs.authenticate(
+            self.stack, self.path["run"], _secret(), source(), is_heartbeat=is_heartbeat()
+        )
 
     @cached_property
     def state_id(self) -> int:
