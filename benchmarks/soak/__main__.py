@@ -24,8 +24,8 @@ DEAD = "dead"  # the project whose clients vanish
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev soak", description=__doc__)
     parser.add_argument("--writes", type=int, default=20_000, help="in all, at the least")
-    parser.add_argument("--states", type=int, default=3)
-    parser.add_argument("--projects", type=int, default=4, help="in each state, with two clients each")
+    parser.add_argument("--states", type=int, default=2)
+    parser.add_argument("--projects", type=int, default=12, help="in each state, with two clients each")
     parser.add_argument("--rounds", type=int, default=1, help="how often each fault strikes")
     parser.add_argument("--only", default="", metavar="TEXT", help="only the faults with this in their name")
     parser.add_argument("--seed", type=int, default=1)
