@@ -1,12 +1,13 @@
 """Serving the application with gunicorn."""
 
 import gc
+import logging
 import resource
 import socket
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
+import msgspec
 from flask import Flask
 from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
@@ -17,6 +18,11 @@ from polystate_coordinator.services.base.pulse import Pulse
 from polystate_coordinator.settings import Settings
 from polystate_coordinator.stack import Stack
 from polystate_core.errors import Invalid
+
+log = logging.getLogger(__name__)
+
+_FILES_PER_REQUEST = 3  # its socket, an idle one, and one that it opens
+_OTHER_FILES = 128
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -30,12 +36,24 @@ def listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def _allow_files(count: int) -> None:
-    """Each connection is an open file, of which a process may often have only 1,024 until it asks."""
+def _within_open_files(settings: Settings) -> Settings:
+    """A process may often have only 1,024 files open until it asks, and gunicorn ends one that runs out."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        wanted = count if hard == resource.RLIM_INFINITY else min(count, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    wanted = _FILES_PER_REQUEST * settings.max_connections + _OTHER_FILES
+    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if 0 <= soft < allowed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    if allowed == wanted:
+        return settings
+    most = max(8, (allowed - _OTHER_FILES) // _FILES_PER_REQUEST)
+    log.warning(
+        "This process may open only %s files, so it serves %s requests at once. For all of "
+        "POLYSTATE_MAX_CONNECTIONS, raise its limit to %s.",
+        hard,
+        most,
+        wanted,
+    )
+    return msgspec.structs.replace(settings, max_connections=most)
 
 
 class _Log(Logger):  # type: ignore[misc]
@@ -48,9 +66,8 @@ class _Log(Logger):  # type: ignore[misc]
 
 class Server(BaseApplication):  # type: ignore[misc]
     def __init__(self, settings: Settings, listener: socket.socket, processes: int) -> None:
-        self.settings = settings
+        self.settings = settings = _within_open_files(settings)
         self._finish: Callable[[], None] = lambda: None
-        _allow_files(3 * settings.max_connections)
         self._options = {
             "bind": f"fd://{listener.detach()}",
             "workers": processes,

@@ -8,6 +8,7 @@ import requests
 from polystate import Coordinator
 from polystate_core.errors import Refused, Unauthenticated
 from polystate_core.webhooks import NewWebhook
+from tests.support import tools
 from tests.support.listener import Listener
 
 
@@ -67,3 +68,19 @@ def test_stopping_coordinator_vouches_for_no_heartbeat_and_finishes_its_webhook(
         assert coordinator.process.wait(60) == 0
 
     assert ask("SELECT status FROM jobs WHERE name = 'webhook'") == [("done",)]
+
+
+@pytest.mark.thorough
+def test_few_open_files_lower_the_connections_and_say_so(start_coordinator, tmp_path):
+    limited = tmp_path / "polystate"
+    limited.write_text(f'#!/bin/sh\nulimit -n 428\nexec {tools.POLYSTATE} "$@"\n')
+    limited.chmod(0o755)
+    coordinator = start_coordinator(program=limited)
+
+    with ExitStack() as crowd:
+        for _ in range(500):
+            crowd.enter_context(socket.create_connection(("127.0.0.1", coordinator.port)))
+    coordinator.new_state()
+
+    assert "serves 100 requests at once" in coordinator.log
+    assert coordinator.log.count("Booting worker") == 1

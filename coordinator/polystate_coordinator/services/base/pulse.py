@@ -111,16 +111,18 @@ def _queue_problem(stack: Stack) -> str:
 
 def record_heard(stack: Stack) -> bool:
     """False if a transaction holds the row of one of those runs. That one is left for the next time."""
-    numbers = stack.heard.take()
-    left = set(numbers)
-    try:
-        for start in range(0, len(numbers), _MOST_PER_STATEMENT):
-            some = numbers[start : start + _MOST_PER_STATEMENT]
-            with stack.database.write(express=True) as db:
-                held = _renew(db, some)
-            left -= {*some} - held
-    finally:
-        stack.heard.add(left)
+    # One at a time, or a pulse could vouch for what another thread has taken and not yet written.
+    with stack.database.local_lock("heartbeats"):
+        numbers = stack.heard.take()
+        left = set(numbers)
+        try:
+            for start in range(0, len(numbers), _MOST_PER_STATEMENT):
+                some = numbers[start : start + _MOST_PER_STATEMENT]
+                with stack.database.write(express=True) as db:
+                    held = _renew(db, some)
+                left -= {*some} - held
+        finally:
+            stack.heard.add(left)
     return not left
 
 
