@@ -206,7 +206,10 @@ def test_everything_stored_is_encrypted_and_an_adopted_file_keeps_its_key(adopt,
         return head.get("SSEKMSKeyId") or head.get("ServerSideEncryption")
 
     stored = [each["Key"] for each in moto.client().list_objects_v2(Bucket=bucket)["Contents"]]
-    assert [encryption(bucket, key) for key in stored] == [*settings.values()] * 3
+    assert all(
+        any(kind in key for key in stored) for kind in ("snapshots/", "patches/", "uploads/", "mirror/")
+    )
+    assert {encryption(bucket, key) for key in stored} == {*settings.values()}
     assert encryption(prod.bucket, KEY) == "theirs"
 
 

@@ -36,8 +36,8 @@ def own(bucket, **settings):
 
 def timeouts():
     """How many were counted since the last call."""
-    with waits.TIMEOUTS.taken() as counts:
-        return sum(amount for key, amount in counts.items() if key.label == "storage")
+    with waits.uncounted() as counts:
+        return counts["storage"]
 
 
 def test_start_check_passes_and_leaves_nothing(storage):
