@@ -42,14 +42,17 @@ def _within_open_files(settings: Settings) -> Settings:
     wanted = _FILES_PER_REQUEST * settings.max_connections + _OTHER_FILES
     allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
     if 0 <= soft < allowed:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+        except (ValueError, OSError):
+            allowed = soft
     if allowed == wanted:
         return settings
     most = max(8, (allowed - _OTHER_FILES) // _FILES_PER_REQUEST)
     log.warning(
         "This process may open only %s files, so it serves %s requests at once. For all of "
         "POLYSTATE_MAX_CONNECTIONS, raise its limit to %s.",
-        hard,
+        allowed,
         most,
         wanted,
     )

@@ -24,8 +24,9 @@ def versions_reached(found_serial: int, known_serial: int, pending: int) -> int:
 
 
 def is_beyond_records(found: int, recorded: int, unwritten: int) -> bool:
-    """Only polystate raises the serial by a whole step, so one that the records cannot explain is a lost write."""
-    return (found - recorded) // SERIAL_STEP > unwritten
+    """Whole steps are polystate's, and plain Terraform adds a few to them. Any other jump was made by hand."""
+    steps, rest = divmod(found - recorded, SERIAL_STEP)
+    return steps > unwritten and rest < SERIAL_STEP // 10
 
 
 def steps_behind(found_serial: int, known_serial: int) -> int:

@@ -183,17 +183,28 @@ def test_write_kept_after_the_dump_still_blocks_and_can_be_recovered(
     assert (prod.contents(), prod.conflicts()) == ({"module.a": "1", "module.stray": "only record"}, [])
 
 
-def test_write_that_was_settled_after_the_dump_is_not_merged_again(prod):
+def test_write_that_was_resolved_after_the_dump_blocks_nothing_and_can_still_be_merged(prod):
     a = prod.project("a")
     a.apply({"module.a": "1"})
     run, dump = keep(a), Dump(prod)
-    a.recover(run.id, discard=True)
+    prod.post("conflicts/1/resolve", note="later")
     dump.restore()
 
     mend(prod)
-    a.recover(run.id)
 
     assert (prod.contents(), prod.conflicts()) == ({"module.a": "1"}, [])
+    a.recover(run.id)
+    assert prod.contents()["module.stray"] == "only record"
+
+
+def test_serial_that_was_raised_by_hand_is_no_sign_of_a_restore(prod):
+    prod.project("a").apply({"module.a": "1"})
+    edited = json.loads(prod.file.read_bytes().replace(b'"1"', b'"2"')) | {"serial": 9999}
+    prod.file.write_text(json.dumps(edited))
+
+    [conflict] = prod.get("conflicts")
+
+    assert "admin restore" in conflict["commands"][0]
 
 
 def test_errored_state_of_a_run_that_the_restore_lost_is_recovered_by_an_admin(prod, make_team):
@@ -204,7 +215,7 @@ def test_errored_state_of_a_run_that_the_restore_lost_is_recovered_by_an_admin(p
     dump.restore()
 
     assert "with an admin's token" in repo.run("recover", run.id, code=1)
-    repo.run("recover", run.id, env={"POLYSTATE_TOKEN": prod.coordinator.admin_token})
+    assert "Plan next" in repo.run("recover", run.id, env={"POLYSTATE_TOKEN": prod.coordinator.admin_token})
 
     assert prod.contents() == {"module.a": {"old": "1", "lacking": "1", "new": "built"}}
 

@@ -126,7 +126,9 @@ def _follow_conflicts(txn: Txn, name: str, was: Part, now: Part, since: datetime
         yield f"Run {run.id} of {name} has a write kept aside. In its repo, run: polystate recover {run.id}"
     for run_id in {each.run_id for each in was.kept} - {each.run_id for each in now.kept}:
         if not txn.rows(Upload, Upload.run_id == run_id, Upload.created_at > since):
-            recovery.close(txn, runs.find(txn, run_id), "discarded", _SETTLED)
+            recovery.close(
+                txn, runs.find(txn, run_id), "resolved", _SETTLED
+            )  # which keeps it, in case that was all
             yield f"The kept write of run {run_id} was settled after the backup."
     opened = conflicts.open_ones(txn, Conflict.kind == "outside-write", Conflict.project == name)
     standing = {(each.address, each.subject) for each in now.outside}
@@ -134,7 +136,8 @@ def _follow_conflicts(txn: Txn, name: str, was: Part, now: Part, since: datetime
     conflicts.close(txn, [each for each in settled if (each.address, each.subject) not in standing], _SETTLED)
     known = {(each.address, each.subject) for each in opened}
     for lost in (each for each in now.outside if (each.address, each.subject) not in known):
-        detail = f"{lost.detail} Those versions were lost in a restore: plan, and import what is missing."
+        told = lost.detail.partition(" Undoing")[0]
+        detail = f"From before a restore, whose versions are lost: {told} Plan, and import what is missing."
         sides, subject = [conflicts.party_of(txn, name)], f"before a restore {lost.subject}"
         conflicts.report(
             txn,

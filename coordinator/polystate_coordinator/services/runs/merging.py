@@ -42,6 +42,10 @@ def merge(
     rights = Rights(view, project, is_admin, facts.newer if is_timely else None)
     patch = recovery.merge(run.id, sides, rights, {parse(at): side for at, side in asked.choices.items()})
     notes = _claim(txn, run, view, patch) + _take_outputs(txn, run, file, patch)
+    if lost_runs.is_lost(run):
+        notes.append(
+            "What this run was served is lost, so what is added may have been destroyed since. Plan next."
+        )
     return versions.record(txn, "recover", patch, project=run.project, run=run), notes
 
 
