@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from polystate_coordinator import waits
 from polystate_core.rules.locks import Writer
 
 _POLLS_PER_SECOND = 100
@@ -18,6 +19,7 @@ class Line:
     """A state's writers, as they stood a moment ago."""
 
     first: list[int]  # the numbers of the runs that have waited longest
+    rest: set[str]  # the ids of the others
     writers: list[Writer]
     is_outdated: bool = False  # a writer has ended here since
     barred: list[str] = field(default_factory=list)  # why none of them could take the native lock
@@ -62,7 +64,9 @@ class Heard:
 
 
 class Pace:
-    def __init__(self) -> None:
+    def __init__(self, database_seconds: float) -> None:
+        # Fewer than the connections that heartbeats have, so that no crowd of polls takes them all.
+        self.turns = waits.Turns("the database", database_seconds, places=2)
         self._next = 0.0
         self._lock = threading.Lock()
 

@@ -49,7 +49,7 @@ class Stack:
         self.heard = Heard()
         self.is_recording = True  # whether the database took the last pulse
         self.lines: dict[int, Line] = {}
-        self.pace = Pace()
+        self.pace = Pace(settings.database_seconds)
         self._written_at = -math.inf
 
     def shared_pass(self, work: str, state_id: int) -> SharedPass:

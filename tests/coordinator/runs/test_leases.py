@@ -1,9 +1,12 @@
 """A run that is healthy keeps its lease, and one that waits starts when it may."""
 
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import update
+from sqlalchemy import event, update
 
 from polystate_coordinator.records import Run, now
 from polystate_coordinator.services.base.pulse import Pulse
@@ -71,3 +74,27 @@ def test_waiting_plan_starts_once_the_owners_plan_leaves_the_share_alone(prod):
     applying.record(untouched=["module.base"])
 
     assert plan.heartbeat()["status"] == "running"
+
+
+def test_heartbeat_does_not_queue_behind_the_polls_of_waiting_runs(make_coordinator, eventually):
+    coordinator = make_coordinator(POLYSTATE_LEASE_SECONDS=12)
+    a = coordinator.project(coordinator.new_state(), "a")
+    holder, *waiting = (a.open(["module.a"]) for _ in range(19))
+    waiting[0].heartbeat()
+    late, hanging, released = waiting[-8:], [], threading.Event()
+
+    @event.listens_for(coordinator.stack.database._express, "after_cursor_execute")
+    def hang(_connection, _cursor, _statement, parameters, *_):
+        if any(run.id in parameters for run in late):
+            hanging.append(parameters)
+            released.wait(60)
+
+    with ThreadPoolExecutor(len(late)) as pool:
+        polls = [pool.submit(run.heartbeat) for run in late]
+        try:
+            eventually(lambda: len(hanging) > 1)
+            time.sleep(0.5)  # for the rest to arrive
+            assert holder.heartbeat()["status"] == "running"
+        finally:
+            released.set()
+    assert {each.result()["status"] for each in polls} == {"waiting"}

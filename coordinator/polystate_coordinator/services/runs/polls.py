@@ -1,6 +1,7 @@
 """Answering the polls of waiting runs without the state's mutex, and at a pace that one process can keep."""
 
 import time
+from contextlib import AbstractContextManager, nullcontext
 
 from sqlalchemy import select
 
@@ -12,6 +13,12 @@ from polystate_coordinator.stack import Stack
 
 _FIRST = 10  # waiting runs that are never held, shared out among the states
 _SHARED_SECONDS = 1.0
+
+
+def turn(stack: Stack, run_id: str) -> AbstractContextManager[object]:
+    """A run that is far back in a queue waits apart for the database, and not in front of a heartbeat."""
+    is_far_back = any(run_id in line.rest for line in list(stack.lines.values()))
+    return stack.pace.turns if is_far_back else nullcontext()
 
 
 def in_the_way(stack: Stack, run: Run) -> list[str]:
@@ -47,8 +54,11 @@ def _line(stack: Stack, state_id: int, *, is_crowded: bool) -> Line:
     with stack.database.local_lock(f"the queue of state {state_id}"):
         if not (line := recent()):
             with reading(stack, state_id, contents=False) as txn:
-                waiting = txn.db.scalars(select(Run.number).filter_by(state_id=state_id, status="waiting"))
-                line = stack.lines[state_id] = Line(sorted(waiting)[:_FIRST], leases.line(txn))
+                query = select(Run.number, Run.id).filter_by(state_id=state_id, status="waiting")
+                ids = dict(txn.db.execute(query).all())
+                first = sorted(ids)[:_FIRST]
+                rest = {run_id for number, run_id in ids.items() if number not in first}
+                line = stack.lines[state_id] = Line(first, rest, leases.line(txn))
         return line
 
 

@@ -126,7 +126,7 @@ def _is_credential(run: Run, credential: str) -> bool:
 
 def authenticate(stack: Stack, run_id: str, credential: str, source: str, *, is_heartbeat: bool) -> Run:
     try:
-        with stack.database.read(express=is_heartbeat) as db:
+        with polls.turn(stack, run_id), stack.database.read(express=is_heartbeat) as db:
             run, kept = db.execute(_RUN_BY_ID, {"id": run_id}).one_or_none() or (None, None)
     except Exception:
         stack.heard.missed_one |= is_heartbeat
