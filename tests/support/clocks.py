@@ -17,6 +17,7 @@ def skewed(seconds):
         "LD_PRELOAD": str(found[0]),
         "FAKETIME": f"{seconds:+d}",
         "DONT_FAKE_MONOTONIC": "1",
+        "FAKETIME_FORCE_MONOTONIC_FIX": "0",  # with it, a thread that waits for the GIL spins
         "NO_FAKE_STAT": "1",
         "PYTHONPATH": str(Path(__file__).with_name("faketime")),
     }
