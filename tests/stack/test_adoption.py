@@ -44,7 +44,9 @@ def backend(server, bucket, lock, table):
 
 
 @pytest.mark.parametrize("lock", ["tflock", pytest.param("dynamodb", marks=pytest.mark.thorough), "both"])
-def test_team_adopts_one_repo_at_a_time_and_leaves_again(request, start_coordinator, make_team, lock):
+def test_team_adopts_one_repo_at_a_time_and_leaves_again(
+    request, start_coordinator, make_team, eventually, lock
+):
     server = request.getfixturevalue("minio" if lock == "tflock" else "moto")
     # The coordinator's own region has a table of the same name, which is not Terraform's.
     table = None if lock == "tflock" else far_bucket(server, HERE, THERE)
@@ -85,11 +87,19 @@ def test_team_adopts_one_repo_at_a_time_and_leaves_again(request, start_coordina
         "-target=module.legacy",
         "-lock-timeout=2m",
     ]
-    team.started.append(
-        plain := Started(command, team.folder / "plain.log", cwd=founder.folder, env=founder.env)
-    )
+
+    def start_plain():
+        team.started.append(Started(command, team.folder / "plain.log", cwd=founder.folder, env=founder.env))
+        return team.started[-1]
+
+    plain = start_plain()
     gate.open()
     applying.finish()
+    eventually(lambda: "Creating..." in plain.text or plain.process.poll() is not None, 120)
+    if (
+        "NoSuchKey" in plain.text
+    ):  # Terraform gives up if the lock file goes between its put and its look at it
+        plain = start_plain()
 
     # And polystate for plain Terraform.
     theirs.wait_until_reached()
