@@ -14,7 +14,7 @@ from tests.support.simulated import SimulatedProject
 from tests.support.waiting import eventually
 
 WAITERS, UPLOADS = 1000, 600
-_PERIOD, _WINDOW, _OPENING, _SOCKET_SECONDS = 0.25, 15, 300, 10
+_PERIOD, _WINDOW, _OPENING, _SOCKET_SECONDS = 0.25, 15, 600, 10
 
 
 class _Bystanders:
