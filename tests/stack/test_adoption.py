@@ -96,9 +96,8 @@ def test_team_adopts_one_repo_at_a_time_and_leaves_again(
     gate.open()
     applying.finish()
     eventually(lambda: "Creating..." in plain.text or plain.process.poll() is not None, 120)
-    if (
-        "NoSuchKey" in plain.text
-    ):  # Terraform gives up if the lock file goes between its put and its look at it
+    # Terraform gives up if the lock file goes between its put and its look at it.
+    if "NoSuchKey" in plain.text:
         plain = start_plain()
 
     # And polystate for plain Terraform.

@@ -1,7 +1,7 @@
 """A run's life: opened, queued, kept alive and finished. Every step can be repeated."""
 
 import hmac
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from datetime import timedelta
 from functools import partial
 
@@ -125,8 +125,9 @@ def _is_credential(run: Run, credential: str) -> bool:
 
 
 def authenticate(stack: Stack, run_id: str, credential: str, source: str, *, is_heartbeat: bool) -> Run:
+    turn = polls.turn(stack, run_id) if is_heartbeat else nullcontext()
     try:
-        with polls.turn(stack, run_id), stack.database.read(express=is_heartbeat) as db:
+        with turn, stack.database.read(express=is_heartbeat) as db:
             run, kept = db.execute(_RUN_BY_ID, {"id": run_id}).one_or_none() or (None, None)
     except Exception:
         stack.heard.missed_one |= is_heartbeat
