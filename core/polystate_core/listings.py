@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from polystate_core.protocol import one_of
+from polystate_core.protocol import Since, one_of
+from polystate_core.shares import may_use
 from polystate_core.wire import (
     AddressText,
     Dependents,
@@ -14,7 +15,9 @@ from polystate_core.wire import (
     Line,
     More,
     Name,
+    NameOrPattern,
     Request,
+    RunId,
     RunStatus,
 )
 
@@ -23,6 +26,9 @@ LockMode = Literal["tflock", "dynamodb", "both"]
 ConflictKind = Literal["overlap", "trespass", "unowned", "output-clash", "kept-write", "outside-write"]
 Freshness = Literal["current", "stale", "unpublished"]
 Serial = Annotated[int, Meta(ge=1, le=2**53)]
+Covered = Annotated[
+    list[NameOrPattern], Meta(max_length=200), Since(2, "A token for several projects or states")
+]
 
 
 class StateRow(Struct):
@@ -63,6 +69,7 @@ class ProjectRow(Struct):
     reads: dict[str, list[str]] = {}  # by share. "*" is every output
     cycle: list[str] = []  # among the pending: the projects that it builds on, and that build on it
     ejected_by: str = ""  # while it is ejected
+    lost_shares: list[str] = []  # those of `uses` that are no longer shared with it
 
 
 class DriftRow(Struct):
@@ -84,6 +91,11 @@ class OwnerRow(Struct):
     needs_plan: list[str]
     offered_to: list[str]
     reads: dict[str, list[str]] = {}  # by project. "*" is every output
+
+    @property
+    def cut_off(self) -> list[str]:
+        """The users that it is no longer shared with."""
+        return [name for name in self.used_by if not may_use(name, self.shared_with)]
 
 
 class Party(Struct):
@@ -110,6 +122,9 @@ class ConflictRow(Struct):
     commands: list[str]
     resolved_by: str | None
     note: str | None
+    branches: list[Party] = []  # of the project that asks for the address: each that still does
+    offered: bool = False  # the owner has offered the address to that project
+    run: str | None = None  # whose write was kept aside
 
 
 class LeftoverRow(Struct):
@@ -132,12 +147,26 @@ class PreviewRow(Struct):
     run: str | None  # its latest preview
 
     @property
+    def is_project(self) -> bool:
+        """Unowned objects can be built on a share too, and are named in words."""
+        return " " not in self.project
+
+    @property
     def words(self) -> str:
         counts = (
             f"{number} {'output' + 's' * (number > 1) if action == 'output' else f'to {action}'}"
             for action, number in self.counts.items()
         )
         return ", ".join(counts) or {"failed": "preview failed"}.get(self.status, self.status)
+
+
+class Blocker(Struct):
+    """A run that another waits for."""
+
+    project: str
+    run: str
+    actor: str
+    status: str
 
 
 class RunRow(Struct):
@@ -158,6 +187,11 @@ class RunRow(Struct):
     ended_at: datetime | None
     with_plan: str | None = None  # the run whose plan this one previews
     consumers: list[PreviewRow] = []  # of a plan that changes a share's outputs
+    blockers: list[Blocker] = []  # the first hundred
+    blocker_count: int = 0
+    # While it is running or waiting: its last heartbeat, and when its lease runs out if no other comes.
+    heard_at: datetime | None = None
+    lapses_at: datetime | None = None
 
 
 class EventRow(Struct):
@@ -170,6 +204,8 @@ class EventRow(Struct):
     address: str | None
     run: str | None
     detail: str
+    projects: list[str] = []  # all that it concerns, `project` first
+    moved_to: str | None = None
 
 
 class VersionRow(Struct):
@@ -198,18 +234,25 @@ class TokenRow(Struct):
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
+    # Names or patterns. `state` and `project` are set only where it is for one project.
+    states: list[str] = []
+    projects: list[str] = []
 
 
 class IssuedToken(Struct):
     id: str
     token: str
+    notes: list[str] = []
 
 
 class Identity(Struct):
     actor: str
     role: Annotated[str, one_of(Role)]
-    state: str | None
+    state: str | None  # where it covers just one
     project: str | None
+    states: list[str] = []  # names or patterns
+    projects: list[str] = []
+    expires_at: datetime | None = None
 
 
 class Sweep(Struct):
@@ -229,7 +272,14 @@ class JobRow(Struct):
     created_at: datetime
     error: str | None
     result: Sweep | None
-    cancelled: bool = False  # its webhook was removed first. /v1 then gives its status as "failed"
+    cancelled: bool = False  # it is not needed any more. /v1 then gives its status as "failed"
+    description: str = ""
+    state: str | None = None
+    retry_at: datetime | None = None  # its next attempt, after one that failed
+
+    @property
+    def is_failing(self) -> bool:
+        return bool(self.error) and not self.cancelled
 
     @property
     def outcome(self) -> str:
@@ -245,6 +295,8 @@ class Page(Request, frozen=True):
 
 class ConflictFilter(Page, frozen=True):
     status: Literal["open", "resolved", "all"] = "open"
+    project: Name | None = None  # on any side
+    kind: ConflictKind | None = None
 
 
 class HistoryFilter(Page, frozen=True):
@@ -253,6 +305,7 @@ class HistoryFilter(Page, frozen=True):
 
 class RunFilter(HistoryFilter, frozen=True):
     active: bool = False
+    id: RunId | None = None
 
 
 class JobFilter(Page, frozen=True):
@@ -276,6 +329,13 @@ class NewToken(Request, frozen=True):
     project: Name | None = None
     name: Line = ""
     expires_in: Annotated[int, Meta(ge=1, le=10**9)] | None = None  # seconds
+    # Besides `state` and `project`: it covers each of the projects in each of the states.
+    states: Covered = []
+    projects: Covered = []
+
+
+class Revocation(Request, frozen=True):
+    name: Line
 
 
 class Assignment(Request, frozen=True):
@@ -285,6 +345,7 @@ class Assignment(Request, frozen=True):
     allow_duplicates: Duplicates = False
     dry_run: DryRun = False
     more: More = []
+    note: Annotated[Line, Since(2, "--note on this command")] = ""  # for the audit trail
 
 
 class Forgetting(Request, frozen=True):

@@ -10,6 +10,7 @@ from polystate_core.protocol import Since, one_of
 from polystate_core.shares import Published
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$(?!\n)"
+_NAME_OR_PATTERN = r"^[A-Za-z0-9*][A-Za-z0-9_.*-]{0,63}$(?!\n)"
 ANY_EJECTION = "0"  # from a checkout that does not have the ejected folder's files
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
@@ -17,6 +18,7 @@ Line = Annotated[str, Meta(max_length=2000, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$(?
 AddressText = Annotated[str, Meta(min_length=1, max_length=4096)]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$(?!\n)")]
 RunId = Annotated[str, Meta(pattern=r"^[0-9a-f]{1,32}$(?!\n)")]
+NameOrPattern = Annotated[str, Meta(pattern=_NAME_OR_PATTERN)]
 Grantee = Annotated[str, Meta(pattern=r"^(\*|[A-Za-z0-9][A-Za-z0-9_.-]{0,63})$(?!\n)")]
 
 Dependents = Annotated[bool, Since(2, "--allow-dependents on this command")]
@@ -38,6 +40,15 @@ def checked_name(noun: str, text: str) -> str:
         raise Invalid(
             f"{text!r} cannot be {'an' if noun[0] in 'aeiou' else 'a'} {noun}'s name.",
             "Use letters, digits, dots, dashes and underscores, 64 at most, starting with a letter or a digit.",
+        )
+    return text
+
+
+def checked_pattern(noun: str, text: str) -> str:
+    if not re.match(_NAME_OR_PATTERN, text):
+        raise Invalid(
+            f"{text!r} is neither a {noun}'s name nor a pattern.",
+            f"A pattern is a name with * for any part of it, as in 'dns-*'. For several, repeat --{noun}.",
         )
     return text
 

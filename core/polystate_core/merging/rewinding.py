@@ -117,6 +117,19 @@ def _whereabouts(
     return found
 
 
+def remains(now: StateFile, oldest_first: Iterable[Patch], place: Address) -> tuple[set[str], set[str]]:
+    """The keys there of the live objects that those patches changed, and those that are not as they were before."""
+    earlier: dict[str, bytes | None] = {}
+    for patch in oldest_first:
+        inside = {key: pair for key, pair in patch.entries.items() if place.contains(patches.address_of(key))}
+        altered = set(patches.summarise(inside).altered)
+        earlier = {
+            key: pair[0] for key, pair in inside.items() if patches.address_of(key) in altered
+        } | earlier
+    present = {key: entry.raw for key, entry in now.within([place]).items()}
+    return {*earlier}, {key for key, raw in earlier.items() if not jsontext.same(raw, present.get(key))}
+
+
 def unprune(now: StateFile, pruned: Patch, owners: Mapping[Address, Owner]) -> Patch:
     """What brings back all that a sweep pruned. It goes into no claim, and replaces nothing."""
     patch, claimed = Patch(), AddressSet(owners)

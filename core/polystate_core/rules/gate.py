@@ -4,13 +4,14 @@ A command proposes its result. `consequences` names what that would cost, and `r
 caller has not consented to. The words are the same on the command line, in the API and in the console.
 """
 
+import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
 from polystate_core.addresses import Address, AddressSet
-from polystate_core.errors import Refused
+from polystate_core.errors import Refused, WrongMoment
 from polystate_core.rules import leftovers
 from polystate_core.rules.outputs import Loss
 from polystate_core.shares import may_use
@@ -90,10 +91,25 @@ class Facts:
 class NeedsConsent(Refused):
     def __init__(self, found: Sequence[Consequence]) -> None:
         self.kinds = {each.kind for each in found}
-        remedies = dict.fromkeys(each.remedy for each in found[:_MOST_NAMED])
+        remedies = dict.fromkeys(each.remedy for each in found)
         super().__init__(
             "\n".join(_sentences("This would {} {}.", found)), "\n".join([NOTHING_CHANGED, *remedies])
         )
+
+
+class Outdated(WrongMoment):
+    def __init__(self) -> None:
+        super().__init__("Things have changed since this was shown.", f"{NOTHING_CHANGED}\nLook at it again.")
+
+
+def fingerprint(facts: Iterable[str]) -> str:
+    return hashlib.sha256("\n".join(facts).encode()).hexdigest()
+
+
+def require_as_shown(facts: Iterable[str], shown: str | None) -> None:
+    """A form sends the fingerprint of what it showed. A command shows nothing beforehand, and sends None."""
+    if shown not in (None, fingerprint(facts)):
+        raise Outdated
 
 
 def consent(

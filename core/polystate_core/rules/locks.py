@@ -35,6 +35,7 @@ class Writer(NamedTuple):
     status: RunStatus
     locks: Locks
     words: str
+    actor: str = ""
 
 
 def in_the_way(line: Sequence[Writer], locks: Locks, number: int, *, writes: bool) -> Iterator[Writer]:

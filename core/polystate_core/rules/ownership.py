@@ -1,6 +1,6 @@
 """Who may claim what."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,6 +9,8 @@ from polystate_core.errors import Refused
 from polystate_core.listings import ConflictKind
 from polystate_core.state.statefile import Entry, StateFile
 from polystate_core.wording import NOTHING_CHANGED, shell_word
+
+_MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Contested(Refused):
     """A refusal that admins must see as conflicts."""
 
     def __init__(
-        self, project: str, disputes: list[Dispute], block: str = "", *, is_offered: bool = False
+        self, project: str, disputes: list[Dispute], block: str = "", *, offered: Collection[Address] = ()
     ) -> None:
         """`block` is the type of the block that reaches for it, where the code does not declare it."""
         self.disputes = disputes
@@ -39,29 +41,42 @@ class Contested(Refused):
             f"{each.address} belongs to {each.owner}."
             if each.owner
             else f"{each.address} holds live objects that nobody owns."
-            for each in disputes[:20]
+            for each in disputes[:_MOST_NAMED]
         ]
-        way_out = _way_out(project, disputes[0], block, is_offered)
-        super().__init__("\n".join(lines), f"{NOTHING_CHANGED}\n{way_out}")
+        if len(disputes) > _MOST_NAMED:
+            lines.append(f"There are {len(disputes) - _MOST_NAMED} more.")
+        groups: dict[tuple[Owner | None, bool], list[Address]] = {}
+        for each in disputes:
+            groups.setdefault((each.owner, each.address in offered), []).append(each.address)
+        ways = (
+            _way_out(project, found, owner, block, is_offered)
+            for (owner, is_offered), found in groups.items()
+        )
+        super().__init__("\n".join(lines), "\n".join([NOTHING_CHANGED, *ways]))
 
 
-def _way_out(project: str, dispute: Dispute, block: str, is_offered: bool) -> str:
-    word = shell_word(dispute.address)
-    if dispute.owner is None:
-        return f"To adopt them, an admin runs: polystate admin assign {word} {project}"
-    owner = dispute.owner.project
+def _way_out(
+    project: str, addresses: list[Address], owner: Owner | None, block: str, is_offered: bool
+) -> str:
+    words = " ".join(map(shell_word, addresses))
+    if owner is None:
+        return f"To adopt them, an admin runs: polystate admin assign {words} {project}"
+    it, its, name = *(("it", "its") if len(addresses) == 1 else ("them", "their")), owner.project
     if block:
-        instead = f"To leave it alone, delete the `{block}` block that names it."
-    elif dispute.address.is_root_call:
-        instead = f"To read its outputs, ask {owner} to share it and add it to `uses` in polystate.toml."
-    else:
         instead = (
-            f"To leave it alone, list {dispute.address.root} under `skips` in polystate.toml, "
-            "and only your parts of it under `owns`."
+            f"To leave {it} alone, delete the `{block}` block that names {'it' if it == 'it' else 'each'}."
+        )
+    elif all(address.is_root_call for address in addresses):
+        instead = f"To read {its} outputs, ask {name} to share {it} and add {it} to `uses` in polystate.toml."
+    else:
+        roots = ", ".join(dict.fromkeys(address.root for address in addresses))
+        instead = (
+            f"To leave {it} alone, list {roots} under `skips` in polystate.toml, "
+            f"and only your parts of {it} under `owns`."
         )
     if is_offered:
-        return f"{instead}\nTo accept {owner}'s offer, declare it here, and list it under `owns` if you have that."
-    return f"{instead}\nTo take it over, {owner} runs: polystate release {word} --to {project}"
+        return f"{instead}\nTo accept {name}'s offer, declare {it} here, and list {it} under `owns` if you have that."
+    return f"{instead}\nTo take {it} over, {name} runs: polystate release {words} --to {project}"
 
 
 @dataclass(frozen=True)
@@ -125,7 +140,8 @@ class OwnershipView:
 
     def require(self, disputes: Iterable[Dispute], block: str = "") -> None:
         if found := list({(each.address, each.owner): each for each in disputes}.values()):
-            raise Contested(self.project, found, block, is_offered=self.is_at_hand(found[0].address))
+            offered = {each.address for each in found if self.is_at_hand(each.address)}
+            raise Contested(self.project, found, block, offered=offered)
 
     def own_part(self, address: Address) -> list[Address]:
         return [address] if self.mine.covers(address) else self.mine.overlapping(address)
@@ -135,6 +151,19 @@ def remainder(claim: Address, taken: AddressSet, state: StateFile) -> list[Addre
     """What is left of a claim, as claims, once `taken` is cut out of it."""
     rest = (entry.address for entry in state.within([claim]).values() if not taken.covers(entry.address))
     return AddressSet(taken.widest_apart(address) for address in rest).outermost()
+
+
+def by_owner(
+    address: Address, owners: Mapping[Address, Owner], state: StateFile
+) -> dict[Address, str | None]:
+    """Its parts that hold anything, each with the project that owns it."""
+    claimed = AddressSet(owners)
+    if claim := claimed.covering(address):
+        return {address: owners[claim].project}
+    inside: dict[Address, str | None] = {
+        at: owners[at].project for at in claimed.under(address) if state.within([at])
+    }
+    return inside | dict.fromkeys(remainder(address, claimed, state)) if inside else {address: None}
 
 
 def tombstoned(address: Address) -> Refused:
