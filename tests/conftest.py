@@ -46,6 +46,7 @@ def _no_real_settings():
         for name in list(os.environ):
             if name.startswith(prefixes) and not name.startswith("POLYSTATE_TEST_"):
                 patch.delenv(name)
+        patch.setenv("XDG_CONFIG_HOME", os.devnull)
         patch.setenv("GOGC", "800")  # Terraform then spends a fifth less time, within the limit below
         patch.setenv("GOMEMLIMIT", "1GiB")
         for name, value in tools.NO_CREDENTIALS.items():

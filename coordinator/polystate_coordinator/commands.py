@@ -8,7 +8,7 @@ import click
 
 from polystate_coordinator import cache, logs, server
 from polystate_coordinator.records import schema
-from polystate_coordinator.services.access import access
+from polystate_coordinator.services.access import tokens
 from polystate_coordinator.services.admin import checks
 from polystate_coordinator.settings import Settings
 from polystate_coordinator.stack import Stack
@@ -47,7 +47,7 @@ def serve(host: str, port: int, processes: int) -> None:
     if 0 < len(stack.settings.admin_token) < 20:
         log.warning("POLYSTATE_ADMIN_TOKEN is short enough to be guessed. Use 20 random characters or more.")
     token_file = stack.settings.folder / "admin-token"
-    access.ensure_admin(stack, lambda token: _store(token_file, token))
+    tokens.ensure_admin(stack, lambda token: _store(token_file, token))
     stack.database.close()
 
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

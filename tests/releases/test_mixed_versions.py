@@ -98,6 +98,11 @@ def test_client_says_when_a_flag_needs_a_newer_coordinator(released, start_coord
         repo.plan("--allow-duplicates", code=1),
         repo.plan("--with-plan=abc", code=1),
         team.admin("drift", code=1),
+        team.admin("audit", "--run=abc", code=1),
+        team.admin("admin", "assign", "module.a", "a", "--note=why", code=1),
+        team.admin("admin", "token", "create", "--role=plan", "--project=a-*", code=1),
+        team.admin("admin", "token", "revoke", "--name=a-apply", code=1),
+        team.admin("admin", "job", "retry", "1", code=1),
         team.admin(*BIND, "--environment=prod", code=1),
         team.admin(*BIND, "--protected", code=1),
         repo.run("recover", "abc", "--dry-run", code=1),
@@ -115,6 +120,11 @@ def test_released_client_lists_new_bindings_and_revokes_new_tokens(released, coo
     assert team.admin("admin", "oidc", "list", "--json").json()[0]["apply_branches"] == ["main"]
     assert issued["id"] in team.admin("admin", "token", "list")
     assert "Revoked" in team.admin("admin", "token", "revoke", issued["id"])
+    repo = team.repo("a", call("a"))
+    repo.env["POLYSTATE_TOKEN"] = coordinator.person("alice", ["*"], ["a", "b"])
+    repo.run("register")
+    assert "alice" in team.admin("admin", "token", "list")
+    assert repo.run("conflicts", "--json").json() == []
 
 
 def test_released_client_reads_all_outputs_and_lists_new_webhooks(released, coordinator, make_team):

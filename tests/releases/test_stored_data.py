@@ -46,6 +46,7 @@ def test_upgrade_keeps_everything(request, stack, released, start_coordinator, m
         now = team.listing(name)
         assert [{key: row[key] for key in was} for was, row in zip(rows, now, strict=True)] == rows
     assert team.pull() == before[1]
+    assert [each.projects for each in coordinator.api.audit(project="c", kind="offer")] == [["a", "c"]]
     running.write({"module.c": "third"})
     running.finish()
     assert "1 changed" in proxy.run("apply", "saved")

@@ -40,6 +40,11 @@ class _Administered:
     def token(self, role, state=None, project=None):
         return self.admin("POST", "/v1/tokens", {"role": role, "state": state, "project": project})["token"]
 
+    def person(self, name, states, projects, role="apply"):
+        """The token of someone who works on several projects."""
+        asked = {"role": role, "name": name, "states": states, "projects": projects}
+        return self.admin("POST", "/v1/tokens", asked)["token"]
+
     def new_state(self, name=None):
         """Creates an empty state, and returns its name."""
         return self.admin("POST", "/v1/states", {"name": name or f"state-{secrets.token_hex(4)}"})["name"]

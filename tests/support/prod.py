@@ -32,6 +32,9 @@ class Prod:
     def post(self, action, **body):
         return self.coordinator.admin("POST", f"/v1/states/{self.name}/{action}", body)
 
+    def events(self, **query):
+        return self.coordinator.admin("GET", "/v1/audit", params={"state": self.name, **query})
+
     def contents(self):
         return contents_of(self.coordinator.pull(self.name))
 

@@ -28,13 +28,18 @@ def env(redis, tmp_path):
     }
 
 
+def import_husk(coordinator, state="prod"):
+    coordinator.api.import_state(state, HUSK)
+    coordinator.api.finish_adoption(state)
+
+
 def is_swept(coordinator, state="prod"):
     return contents_of(coordinator.pull(state)) == {"module.live": "secret-value"}
 
 
 def test_lone_coordinator_sweeps_and_marks_lapsed_leases_by_itself(start_coordinator, eventually):
     coordinator = start_coordinator(POLYSTATE_SWEEP_SECONDS=1, POLYSTATE_LEASE_SECONDS=1)
-    coordinator.api.import_state("prod", HUSK)
+    import_husk(coordinator)
     eventually(lambda: is_swept(coordinator))
 
     coordinator.project("prod", "a").open(["module.a"])
@@ -45,7 +50,7 @@ def test_queue_holds_only_ids_and_two_workers_do_each_job_once(
     env, redis, start_coordinator, start_worker, make_team, eventually
 ):
     coordinator = start_coordinator(**env)
-    coordinator.api.import_state("prod", HUSK)
+    import_husk(coordinator)
     for _ in range(3):
         coordinator.project("prod", "a").apply({})
     [job] = coordinator.api.jobs()
@@ -65,7 +70,7 @@ def test_queue_holds_only_ids_and_two_workers_do_each_job_once(
 @pytest.mark.thorough
 def test_worker_killed_in_a_sweep_loses_nothing(env, tmp_path, start_coordinator, start_worker, eventually):
     coordinator = start_coordinator(**env)
-    coordinator.api.import_state("prod", HUSK)
+    import_husk(coordinator)
     job = coordinator.api.request_sweep("prod")
 
     # The put needs this lock, so the worker stops between recording its version and writing the file.
@@ -94,13 +99,13 @@ def test_redis_down_or_flushed_fails_no_run_and_the_schedule_catches_up(
     eventually(lambda: redis.client().scard("rq:workers"))
     redis.kill()
 
-    coordinator.api.import_state("prod", HUSK)
+    import_husk(coordinator)
     coordinator.project("prod", "a").apply({})
     coordinator.restart().project("prod", "b").apply({})
     redis.start()
     eventually(lambda: is_swept(coordinator))
 
     redis.client().flushall()
-    coordinator.api.import_state("second", HUSK)
+    import_husk(coordinator, "second")
     eventually(lambda: is_swept(coordinator, "second"))
     assert worker.is_running

@@ -14,7 +14,7 @@ from polystate_coordinator.queues import JobName
 from polystate_coordinator.records import Job, now
 from polystate_coordinator.services.access import revocations
 from polystate_coordinator.services.admin import sweeps
-from polystate_coordinator.services.base import audit, ledger
+from polystate_coordinator.services.base import jobs, ledger
 from polystate_coordinator.services.base.transactions import SYSTEM, changing
 from polystate_coordinator.services.history import mismatch, retention, shared_file, states
 from polystate_coordinator.services.ownership import leases
@@ -89,6 +89,9 @@ def perform(stack: Stack, job_id: int) -> None:
 def _close(stack: Stack, job: Job, status: str, result: bytes | None = None) -> None:
     with stack.database.write() as db:
         db.execute(update(Job).where(Job.id == job.id).values(status=status, error=None, result=result))
+        if status == "done":  # it has done what those were to do
+            earlier = update(Job).filter_by(status="failed", name=job.name, subject=job.subject)
+            db.execute(earlier.values(status="cancelled"))
 
 
 def is_due(stack: Stack) -> ColumnElement[bool]:
@@ -100,7 +103,7 @@ def is_due(stack: Stack) -> ColumnElement[bool]:
 def record_failure(db: Session, stack: Stack, job: Job, reason: str) -> None:
     status = "failed" if job.attempts >= _ATTEMPTS else "queued"
     if _try_later(db, stack, job, status=status, error=reason):
-        audit.record(db, "job.failed", SYSTEM, f"#{job.id} {job.name} {job.subject}: {reason}")
+        jobs.record_event(db, "job.failed", SYSTEM, job, reason)
 
 
 def _try_later(db: Session, stack: Stack, job: Job, **more: object) -> bool:

@@ -2,10 +2,11 @@
 
 from polystate_coordinator.api.roles import Allowed
 from polystate_coordinator.api.routing import Call, Routes
-from polystate_coordinator.services.access import access, oidc, revocations
+from polystate_coordinator.services.access import oidc, revocations, tokens
 from polystate_coordinator.web import source
-from polystate_core.listings import Identity, IssuedToken, NewToken, TokenRow
+from polystate_core.listings import Identity, IssuedToken, NewToken, Revocation, TokenRow
 from polystate_core.logins import BindingRow, LoggedIn, Login, NewBinding
+from polystate_core.rules.coverage import only_name
 
 routes = Routes()
 
@@ -13,27 +14,38 @@ routes = Routes()
 @routes.add("GET", "/v1/identity", Allowed.ANY_TOKEN)
 def identity(call: Call) -> Identity:
     """Show who the token says that the caller is."""
-    return Identity(call.actor, call.caller.role, call.caller.state, call.caller.project)
+    caller, states, projects = call.caller, [*call.caller.coverage.states], [*call.caller.coverage.projects]
+    return Identity(
+        caller.actor, caller.role, only_name(states), only_name(projects), states, projects, caller.expires_at
+    )
 
 
 @routes.add("GET", "/v1/tokens", Allowed.AUDITOR)
 def list_tokens(call: Call) -> list[TokenRow]:
     """List the tokens, without their secrets."""
-    return access.listing(call.stack)
+    return tokens.listing(call.stack)
 
 
 @routes.add("POST", "/v1/tokens", Allowed.ADMIN)
 def create_token(call: Call, asked: NewToken) -> IssuedToken:
     """Make a token."""
-    return access.create(call.stack, call.actor, asked)
+    return tokens.create(call.stack, call.actor, asked)
 
 
 @routes.add("DELETE", "/v1/tokens/{token}", Allowed.ADMIN)
 def revoke_token(call: Call, token: str) -> TokenRow:
     """Revoke a token, by its id."""
-    row = access.revoke(call.stack, call.actor, token)
+    row = tokens.revoke(call.stack, call.actor, token)
     revocations.mark(call.stack)
     return row
+
+
+@routes.add("POST", "/v1/revocations", Allowed.ADMIN)
+def revoke_tokens(call: Call, asked: Revocation) -> list[TokenRow]:
+    """Revoke every token of one name."""
+    rows = tokens.revoke_named(call.stack, call.actor, asked.name)
+    revocations.mark(call.stack)
+    return rows
 
 
 @routes.add("GET", "/v1/bindings", Allowed.AUDITOR)

@@ -68,6 +68,18 @@ def read_job(call: Call, number: int) -> JobRow:
     return jobs.get(call.stack, number)
 
 
+@routes.add("POST", "/v1/jobs/{number}/retry", Allowed.ADMIN)
+def retry_job(call: Call, number: int) -> JobRow:
+    """Try a failing job again now."""
+    return jobs.retry(call.stack, call.actor, number)
+
+
+@routes.add("POST", "/v1/jobs/{number}/dismiss", Allowed.ADMIN)
+def dismiss_job(call: Call, number: int) -> JobRow:
+    """Give a failing job up."""
+    return jobs.dismiss(call.stack, call.actor, number)
+
+
 @routes.add("GET", "/v1/webhooks", Allowed.AUDITOR)
 def list_webhooks(call: Call) -> list[WebhookRow]:
     """List the webhooks, without their secrets and paths."""

@@ -20,8 +20,8 @@ class Allowed(Enum):
 
 def require(allowed: Allowed, caller: Caller, state: str | None, project: str | None) -> None:
     """Checked before anything is looked up, so a refusal does not tell what exists."""
-    in_state = state is not None and caller.state == state
-    in_project = in_state and caller.project == project
+    in_state = state is not None and caller.coverage.has_state(state)
+    in_project = in_state and project is not None and caller.coverage.has_project(project)
     passes = {
         Allowed.ANY_TOKEN: True,
         Allowed.STATE: caller.role == "auditor" or in_state,
@@ -30,7 +30,7 @@ def require(allowed: Allowed, caller: Caller, state: str | None, project: str | 
         Allowed.APPLY: in_project and caller.role == "apply",
     }
     if caller.role != "admin" and not passes.get(allowed):
-        held = f" for project {caller.project} in state {caller.state}" if caller.project else ""
+        held = "" if caller.sees_all else f" for {caller.coverage}"
         asked = f" (project {project} in state {state})" if project else f" (state {state})" if state else ""
         raise Refused(
             f"This token has the {caller.role} role{held}.",

@@ -26,10 +26,11 @@ from polystate_coordinator.api.roles import Allowed
 from polystate_coordinator.records import Run
 from polystate_coordinator.services.access import access
 from polystate_coordinator.services.access.access import Caller
+from polystate_coordinator.services.admin.views import View
 from polystate_coordinator.services.history import states
 from polystate_coordinator.services.runs import runs
 from polystate_coordinator.stack import Stack
-from polystate_coordinator.web import current_stack, is_heartbeat, source
+from polystate_coordinator.web import current_stack, in_words, is_heartbeat, source
 from polystate_core.errors import Invalid, TooLarge
 from polystate_core.listings import Serial
 from polystate_core.wire import Name
@@ -62,6 +63,10 @@ class Call:
     @cached_property
     def state_id(self) -> int:
         return states.find(self.stack, self.path["state"])
+
+    @property
+    def view(self) -> View:
+        return View(self.stack, self.state_id, self.caller)
 
     @property
     def actor(self) -> str:
@@ -133,6 +138,8 @@ class Route:
             known = {"actor": call.run.actor, "project": call.run.project.name}
         else:
             roles.require(self.allowed, call.caller, call.path.get("state"), call.path.get("project"))
+            if "project" in call.path:
+                access.refuse_retired(call.stack, call.caller, call.path["state"], call.path["project"])
             known = {"actor": call.actor, **{k: v for k, v in call.path.items() if k in ("state", "project")}}
         logs.context.set({**(logs.context.get() or {}), **known})
 
@@ -150,14 +157,14 @@ def _converted(given: object, kind: Any, what: str) -> Any:
     try:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as problem:
-        raise Invalid(f"{what} is not valid: {problem}.", "Nothing was changed.") from None
+        raise Invalid(f"{what} is not valid: {in_words(problem)}.", "Nothing was changed.") from None
 
 
 def decoded(data: bytes, kind: Any) -> Any:
     try:
         return msgspec.json.decode(data or b"{}", type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as problem:
-        raise Invalid(f"The request is not valid: {str(problem)[:300]}.", "Nothing was changed.") from None
+        raise Invalid(f"The request is not valid: {in_words(problem)}.", "Nothing was changed.") from None
 
 
 def _body(limit_mb: int, setting: str) -> bytes:

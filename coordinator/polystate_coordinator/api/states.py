@@ -1,9 +1,13 @@
-"""Routes on a state as a whole: its listings, and what admins do to it."""
+"""Routes on a state as a whole: its listings, and what admins do to it.
+
+A listing that a project's token may ask for, other than the owners, comes from `call.view`.
+"""
 
 from polystate_coordinator.api.roles import Allowed
 from polystate_coordinator.api.routing import Call, Routes
 from polystate_coordinator.services.admin import (
     adopting,
+    assignments,
     checkup,
     mending,
     owners,
@@ -12,8 +16,7 @@ from polystate_coordinator.services.admin import (
     transfers,
 )
 from polystate_coordinator.services.base import jobs
-from polystate_coordinator.services.history import shared_file, states, versions
-from polystate_coordinator.services.ownership import conflicts, drift
+from polystate_coordinator.services.history import shared_file, states
 from polystate_coordinator.services.runs import recovery, runs
 from polystate_core import listings as rows
 from polystate_core.adoption import Adoption, Proposal
@@ -74,23 +77,23 @@ def list_owners(call: Call, asked: rows.OwnerFilter) -> list[rows.OwnerRow]:
     return owners.listing(call.stack, call.state_id, asked)
 
 
-@routes.add("GET", f"{_STATE}/projects", Allowed.AUDITOR)
+@routes.add("GET", f"{_STATE}/projects", Allowed.STATE)
 def list_projects(call: Call) -> list[rows.ProjectRow]:
     """List the projects."""
-    return owners.projects(call.stack, call.state_id)
+    return call.view.projects()
 
 
-@routes.add("GET", f"{_STATE}/drift", Allowed.AUDITOR)
+@routes.add("GET", f"{_STATE}/drift", Allowed.STATE)
 def list_drift(call: Call) -> list[rows.DriftRow]:
     """List what each project's plans found changed outside Terraform, and when they looked."""
-    return drift.listing(call.stack, call.state_id)
+    return call.view.drift()
 
 
-@routes.add("GET", f"{_STATE}/conflicts", Allowed.AUDITOR)
+@routes.add("GET", f"{_STATE}/conflicts", Allowed.STATE)
 def list_conflicts(call: Call, asked: rows.ConflictFilter) -> list[rows.ConflictRow]:
     """List conflicts, newest first."""
     shared_file.look(call.stack, call.state_id)
-    return conflicts.listing(call.stack, call.state_id, asked)
+    return call.view.conflicts(asked)
 
 
 @routes.add("POST", f"{_STATE}/conflicts/{{number}}/resolve", Allowed.ADMIN)
@@ -99,10 +102,10 @@ def resolve_conflict(call: Call, number: int, asked: rows.Resolution) -> rows.Co
     return recovery.resolve(call.stack, call.state_id, call.actor, number, asked.note)
 
 
-@routes.add("GET", f"{_STATE}/leftovers", Allowed.AUDITOR)
+@routes.add("GET", f"{_STATE}/leftovers", Allowed.STATE)
 def list_leftovers(call: Call) -> list[rows.LeftoverRow]:
     """List the leftovers, with their verdicts."""
-    return sweeps.leftovers(call.stack, call.state_id)
+    return call.view.leftovers()
 
 
 @routes.add("GET", f"{_STATE}/sweep", Allowed.AUDITOR)
@@ -117,10 +120,10 @@ def request_sweep(call: Call) -> rows.JobRow:
     return jobs.request_sweep(call.stack, call.state_id, call.actor)
 
 
-@routes.add("GET", f"{_STATE}/history", Allowed.AUDITOR)
+@routes.add("GET", f"{_STATE}/history", Allowed.STATE)
 def list_versions(call: Call, asked: rows.HistoryFilter) -> list[rows.VersionRow]:
     """List versions, newest first."""
-    return versions.history(call.stack, call.state_id, asked)
+    return call.view.history(asked)
 
 
 @routes.add("POST", f"{_STATE}/restore", Allowed.ADMIN)
@@ -135,10 +138,10 @@ def examine_state(call: Call) -> Report:
     return checkup.examine(call.stack, call.state_id)
 
 
-@routes.add("GET", f"{_STATE}/runs", Allowed.AUDITOR)
+@routes.add("GET", f"{_STATE}/runs", Allowed.STATE)
 def list_runs(call: Call, asked: rows.RunFilter) -> list[rows.RunRow]:
     """List runs, newest first."""
-    return runs.listing(call.stack, call.state_id, asked)
+    return call.view.runs(asked)
 
 
 @routes.add("POST", f"{_STATE}/runs/{{run}}/unlock", Allowed.ADMIN)
@@ -156,7 +159,7 @@ def adopt(call: Call, asked: Adoption) -> Proposal:
 @routes.add("POST", f"{_STATE}/assign", Allowed.ADMIN)
 def assign(call: Call, asked: rows.Assignment) -> Changes:
     """Give addresses to a project."""
-    return transfers.assign(call.stack, call.state_id, call.actor, asked)
+    return assignments.assign(call.stack, call.state_id, call.actor, asked)
 
 
 @routes.add("POST", f"{_STATE}/forget", Allowed.ADMIN)

@@ -3,7 +3,7 @@
 from polystate_coordinator.records.base import Base
 from polystate_coordinator.records.clock import now
 from polystate_coordinator.records.drift import Drift, DriftCheck
-from polystate_coordinator.records.history import Conflict, Event, Revision, UnstoredPatch, Version
+from polystate_coordinator.records.history import Conflict, Event, Mention, Revision, UnstoredPatch, Version
 from polystate_coordinator.records.jobs import Job, Schedule
 from polystate_coordinator.records.logins import Binding, FailedLogin, SignIn, Token
 from polystate_coordinator.records.ownership import (
@@ -33,6 +33,7 @@ __all__ = [
     "FailedLogin",
     "Forgotten",
     "Job",
+    "Mention",
     "Offer",
     "Output",
     "Plan",

@@ -1,5 +1,7 @@
 """Column types that behave alike on SQLite and PostgreSQL."""
 
+import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar
 
@@ -15,6 +17,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     and_,
+    cast,
     func,
     literal_column,
 )
@@ -45,6 +48,14 @@ class Instant(TypeDecorator[datetime]):
 def start_of(column: Any) -> ColumnElement[str]:
     """What is indexed of a `LongText`. PostgreSQL's indexes take about 2,700 bytes."""
     return func.substr(column, literal_column("1"), literal_column(str(_INDEXED_CHARACTERS)))
+
+
+def names_any(column: Any, projects: Iterable[str]) -> ColumnElement[bool]:
+    """Whether a JSON column holds one of these names, which need no escapes there.
+
+    The two databases share no JSON operators, and SQLite's LIKE ignores case.
+    """
+    return cast(column, Text).regexp_match(f'"({"|".join(map(re.escape, projects))})"')
 
 
 class LongText(TypeDecorator[str]):

@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, Index, Text, UniqueConstraint, cast, column
-from sqlalchemy.orm import Mapped, mapped_column
+from sqlalchemy import ColumnElement, ForeignKey, Index, UniqueConstraint, column
+from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from polystate_coordinator.records.base import Base, Created, Id, Long, StateId, start_of
+from polystate_coordinator.records.base import Base, Created, Id, Long, StateId, names_any, start_of
 from polystate_core.listings import ConflictKind
 
 
@@ -26,6 +26,8 @@ class Version(Base):
     commit: Mapped[str] = mapped_column(default="")
     at: Mapped[Created]
     projects: Mapped[list[str]] = mapped_column(default=list)  # whose parts it changed
+    # By project, the claims that it changed. A project's own write needs none.
+    claims: Mapped[dict[str, list[str]]] = mapped_column(default=dict, deferred=True)
     roots: Mapped[list[str]] = mapped_column(default=list)
     altered: Mapped[list[str]] = mapped_column(default=list, deferred=True)
     added: Mapped[list[str]] = mapped_column(default=list, deferred_group="addresses")
@@ -36,9 +38,8 @@ class Version(Base):
     forgotten: Mapped[list[str]] = mapped_column(default=list, deferred_group="addresses")
 
     @classmethod
-    def concerns(cls, project: str) -> ColumnElement[bool]:
-        # A project's name needs no escapes in JSON, and the two databases share no JSON operators.
-        return cast(cls.projects, Text).contains(f'"{project}"', autoescape=True)
+    def concerns(cls, *projects: str) -> ColumnElement[bool]:
+        return names_any(cls.projects, projects)
 
 
 class UnstoredPatch(Base):
@@ -75,6 +76,8 @@ class Conflict(Base):
     subject: Mapped[str] = mapped_column(default="")  # what else makes a repeat the same conflict
     version: Mapped[int]  # the state's, when it was opened
     sides: Mapped[list[dict[str, str]]]
+    # The other branches that still ask for the address, besides that of the first side.
+    branches: Mapped[list[dict[str, str]]] = mapped_column(default=list)
     detail: Mapped[str]
     commands: Mapped[list[str]]
     status: Mapped[str] = mapped_column(default="open")
@@ -85,13 +88,17 @@ class Conflict(Base):
     resolved_by: Mapped[str | None]
     note: Mapped[str | None]
 
+    @property
+    def run(self) -> str | None:
+        return self.subject if self.kind == "kept-write" else None
+
 
 class Event(Base):
     """The audit trail. Triggers refuse any change to a row."""
 
     __tablename__ = "events"
     __table_args__ = (
-        *(Index(None, name, "id") for name in ("state", "project", "actor", "kind")),
+        *(Index(None, name, "id") for name in ("state", "project", "actor", "kind", "run")),
         Index("ix_events_root", start_of(column("root")), "id"),
         Index(None, "at"),
     )
@@ -106,3 +113,20 @@ class Event(Base):
     root: Mapped[Long | None]
     run: Mapped[str | None]
     detail: Mapped[str] = mapped_column(default="")
+    mentions: Mapped[list["Mention"]] = relationship(order_by="Mention.id")
+
+
+class Mention(Base):
+    """A project or an address that an event concerns, besides the one in its own row."""
+
+    __tablename__ = "mentions"
+    __table_args__ = (
+        Index(None, "project", "event_id"),
+        Index("ix_mentions_root", start_of(column("root")), "event_id"),
+    )
+
+    id: Mapped[Id]
+    event_id: Mapped[int] = mapped_column(ForeignKey("events.id"), index=True)
+    project: Mapped[str | None]
+    address: Mapped[str | None]
+    root: Mapped[Long | None]

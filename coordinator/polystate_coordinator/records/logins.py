@@ -6,6 +6,7 @@ from sqlalchemy import Index, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from polystate_coordinator.records.base import Base, Created, Id
+from polystate_core.rules.coverage import Coverage
 
 
 class Token(Base):
@@ -15,12 +16,27 @@ class Token(Base):
     hash: Mapped[str] = mapped_column(unique=True)
     name: Mapped[str]
     role: Mapped[str]
+    # A token has either this pair or the next. A process that knows only the first lets the other kind do nothing.
     state: Mapped[str | None]
     project: Mapped[str | None]
+    states: Mapped[list[str]] = mapped_column(default=list)
+    projects: Mapped[list[str]] = mapped_column(default=list)
     binding_id: Mapped[int | None]  # set where a CI job got it by logging in
     created_at: Mapped[Created]
     expires_at: Mapped[datetime | None]
     revoked_at: Mapped[datetime | None]
+
+    @property
+    def actor(self) -> str:
+        return f"{self.name}#{self.id}"
+
+    @property
+    def coverage(self) -> Coverage:
+        return (
+            Coverage([self.state], [self.project])
+            if self.state and self.project
+            else Coverage(self.states, self.projects)
+        )
 
 
 class Binding(Base):

@@ -19,6 +19,7 @@ def engine(url: URL, seconds: float, **options: Any) -> Engine:
     def prepare(connection: Any, _: object) -> None:
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "case_sensitive_like=ON"):
             connection.execute(f"PRAGMA {pragma}")
+        connection.create_function("lower", 1, lambda text: text and text.lower())  # its own knows only ASCII
 
     @event.listens_for(made, "begin")
     def begin(connection: Connection) -> None:

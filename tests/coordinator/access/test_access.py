@@ -11,21 +11,20 @@ from sqlalchemy import update
 from polystate_coordinator.records import Token, now
 from polystate_core.errors import Refused, WrongMoment
 from tests.support.listener import Listener
+from tests.support.pages import Visitor
 
 STATE, PROJECT = "/v1/states/<state>", "/v1/states/<state>/projects/<project>"
 OPEN = {"GET /livez", "GET /healthz", "GET /v1/openapi.json", "POST /v1/login"}
 ANY_TOKEN = OPEN | {"GET /v1/identity"}
-IN_STATE = ANY_TOKEN | {f"GET {STATE}/owners"}
+LISTINGS = ("owners", "projects", "conflicts", "leftovers", "history", "runs", "drift")
+IN_STATE = ANY_TOKEN | {f"GET {STATE}/{each}" for each in LISTINGS}
 PLAN = IN_STATE | {f"POST {PROJECT}/runs"}
 APPLY = PLAN | {f"POST {PROJECT}/{each}" for each in ("register", "release", "runs/<run>/recover")}
 APPLY |= {f"PUT {PROJECT}/runs/<run>/errored", f"POST {PROJECT}/runs/<run>/errored/preview"}
 AUDITOR = IN_STATE | {
     f"GET /v1/{each}" for each in ("states", "tokens", "bindings", "audit", "jobs", "webhooks")
 }
-AUDITOR |= {
-    f"GET {STATE}/{each}"
-    for each in ("projects", "conflicts", "leftovers", "sweep", "history", "doctor", "runs", "drift")
-}
+AUDITOR |= {f"GET {STATE}/{each}" for each in ("sweep", "doctor")}
 AUDITOR |= {"GET /metrics", "GET /v1/jobs/<number>"}
 
 
@@ -61,6 +60,10 @@ def test_no_role_reaches_a_route_beyond_its_own(make_prod):
         (run.credential, OPEN | of_a_run),
         (coordinator.token("plan", "prod", "a"), PLAN),
         (coordinator.token("apply", "prod", "a"), APPLY),
+        (coordinator.person("ann", ["other", "prod-*", "P*"], ["*"]), ANY_TOKEN),
+        (coordinator.person("ann", ["*"], ["b", "a-*", "A"]), IN_STATE),
+        (coordinator.person("ann", ["other", "prod"], ["b", "a"], "plan"), PLAN),
+        (coordinator.person("ann", ["*"], ["*"]), APPLY),
         (coordinator.token("auditor"), AUDITOR),
         (coordinator.admin_token, every - of_a_run),
     ]
@@ -132,17 +135,9 @@ def test_planted_secret_is_in_no_page_listing_log_metric_or_webhook(start_coordi
 
     auditor = coordinator.token("auditor")
     seen += [send(coordinator, route, auditor, run).text for route in AUDITOR]
-    browser = requests.Session()
-    form = re.search(r'name="form_token" value="(\w+)"', browser.get(f"{coordinator.url}/console/").text)[1]
-    browser.post(f"{coordinator.url}/console/sign-in", {"token": auditor, "form_token": form})
-    pages, waiting = {}, ["/console/states/prod"]
-    while waiting and len(pages) < 150:
-        if (page := waiting.pop(0)) not in pages:
-            reply = browser.get(coordinator.url + page.replace("&amp;", "&"))
-            assert reply.ok, page
-            pages[page] = reply.text
-            waiting += re.findall(r'href="(/console/[^"#]*)', reply.text)
-    seen += [*pages.values(), coordinator.log]
+    pages = Visitor(coordinator.url, auditor).crawl("/console/states/prod", 150)
+    assert all(reply.ok for reply in pages.values())
+    seen += [*(reply.text for reply in pages.values()), coordinator.log]
 
     assert {
         "/console/states/prod/projects/a",

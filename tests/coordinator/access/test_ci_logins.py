@@ -134,7 +134,7 @@ def test_job_is_told_of_its_branch_only_where_the_apply_role_would_pass(make_tea
     proxy.env |= {"POLYSTATE_TOKEN": "", "POLYSTATE_ID_TOKEN": identity}
 
     assert "may only plan" in proxy.run("register", code=3)
-    assert "may only plan" not in proxy.run("conflicts", code=3)
+    assert "may only plan" not in proxy.run("audit", code=3)
 
 
 @pytest.mark.parametrize(("provider", "push"), [("github", GITHUB_PUSH), ("gitlab", GITLAB_PUSH)])

@@ -120,6 +120,7 @@ def test_sweep_skips_what_a_writer_holds_and_voids_no_saved_plan(make_prod):
 def test_sweep_of_10000_instances_reads_and_writes_the_file_once(make_prod, monkeypatch):
     data = tfstate({f"module.m{number}": 100 for number in range(100)} | {"module.husk": 0})
     prod, moved = make_prod(data), Counter()
+    prod.post("finish-adoption")
     storage = prod.stack.storage
     get, replace = storage.get, storage._replace
     monkeypatch.setattr(storage, "get", lambda key: (found := get(key), moved.update(read=len(found[0])))[0])

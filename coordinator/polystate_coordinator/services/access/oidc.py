@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from polystate_coordinator import issuers
 from polystate_coordinator.records import Binding, Token, now
-from polystate_coordinator.services.access import access
+from polystate_coordinator.services.access import access, tokens
 from polystate_coordinator.services.base import audit
 from polystate_coordinator.services.base.transactions import changing
 from polystate_coordinator.services.history import states
@@ -58,11 +58,11 @@ def unbind(stack: Stack, actor: str, binding_id: int) -> BindingRow:
         binding = db.get(Binding, binding_id)
         if binding is None:
             raise NotFound(f"There is no binding {binding_id}.", "`polystate admin oidc list` shows them.")
-        access.revoke_where(db, actor, Token.binding_id == binding_id)
+        tokens.revoke_where(db, actor, Token.binding_id == binding_id)
         db.delete(binding)
         detail = f"Repo {binding.repo_id} at {binding.issuer}."
         audit.record(db, "binding.removed", actor, detail, state=binding.state, project=binding.project)
-    access.end_revoked_runs(stack, actor)
+    tokens.end_revoked_runs(stack, actor)
     return _row(binding)
 
 
@@ -166,5 +166,5 @@ def _issue(stack: Stack, binding: Binding, job: logins.CiJob, *, may_apply: bool
         _TOKEN_SECONDS,
     )
     with stack.database.write() as db:
-        issued = access.issue(db, asked.name, asked, binding.id)
+        issued = tokens.issue(db, asked.name, asked, binding.id)
     return LoggedIn(issued.token, asked.role, _TOKEN_SECONDS, barred)

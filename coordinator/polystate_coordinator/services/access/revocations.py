@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from sqlalchemy import select
 
 from polystate_coordinator.records import Binding, Token, Webhook
-from polystate_coordinator.services.access import access, oidc
+from polystate_coordinator.services.access import oidc, tokens
 from polystate_coordinator.services.base import webhooks
 from polystate_coordinator.services.base.transactions import SYSTEM
 from polystate_coordinator.stack import Stack
@@ -43,15 +43,15 @@ def mark(stack: Stack, removed: Iterable[Removable] = ()) -> None:
 def reconcile(stack: Stack) -> None:
     marks = {key for key, _ in stack.storage.list(_MARKS)}
     with stack.database.read() as db:
-        tokens = db.scalars(select(Token).where(Token.binding_id.is_(None))).all()
+        made = db.scalars(select(Token).where(Token.binding_id.is_(None))).all()
         bindings = db.scalars(select(Binding)).all()
         hooks = db.scalars(select(Webhook)).all()
-    for token in tokens:
+    for token in made:
         if token.revoked_at and _key(token) not in marks:
             stack.storage.put(_key(token), b"revoked\n")
         elif not token.revoked_at and _key(token) in marks:
             log.warning("The records are older than the storage: token %s is revoked again.", token.id)
-            access.revoke(stack, SYSTEM, token.id)
+            tokens.revoke(stack, SYSTEM, token.id)
     for binding in bindings:
         if _key(binding) in marks:
             log.warning("The records are older than the storage: binding %s is removed again.", binding.id)

@@ -20,8 +20,6 @@ def start(stack: Stack, token: str, source: str) -> str:
     caller = access.caller_for(stack, token_hash)
     if caller is None:
         access.reject(stack, source, "The token is unknown, expired or revoked.")
-    if caller.role not in ("admin", "auditor"):
-        access.reject(stack, source, "That is a project's token. Only admins and auditors can sign in.")
     secret = secrets.token_urlsafe(32)
     with stack.database.write() as db:
         db.execute(delete(SignIn).where(SignIn.expires_at <= now()))

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from polystate_coordinator.records import Forgotten, Project, Share, Tombstone
-from polystate_coordinator.services.admin import transfers
+from polystate_coordinator.services.admin import assignments
 from polystate_coordinator.services.base.transactions import Txn, changing
 from polystate_coordinator.services.history import shared_file
 from polystate_coordinator.services.ownership import claims, gate, leases, projects, shares, uses
@@ -67,7 +67,7 @@ def _assign(txn: Txn, settlement: Settlement) -> list[str]:
     notes = []
     for name, addresses in by_project.items():
         claims.take(txn, projects.ensure(txn, name), addresses, reserve=True)
-        notes += transfers.lift_tombstones(txn, name, addresses)
+        notes += assignments.lift_tombstones(txn, name, addresses)
     return notes
 
 

@@ -1,6 +1,7 @@
 """Ending a mismatch: taking ownership and published shares back from the mirror, or keeping the records'."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from datetime import datetime
 
 from msgspec.structs import asdict
@@ -20,10 +21,18 @@ from polystate_coordinator.services.base import jobs, mirror, parts
 from polystate_coordinator.services.base.parts import Part
 from polystate_coordinator.services.base.transactions import Txn, changing, reading
 from polystate_coordinator.services.history import retention, shared_file, states
-from polystate_coordinator.services.ownership import claims, conflicts, gate, leases, projects, shares
+from polystate_coordinator.services.ownership import (
+    claims,
+    conflict_facts,
+    conflicts,
+    gate,
+    leases,
+    projects,
+    shares,
+)
 from polystate_coordinator.services.runs import lost_runs, recovery, runs, writes
 from polystate_coordinator.stack import Stack
-from polystate_core.addresses import Address, parse
+from polystate_core.addresses import Address, AddressSet, parse
 from polystate_core.errors import BrokenState, WrongMoment
 from polystate_core.listings import Mending, NewState, StateRow
 from polystate_core.rules.gate import Kind
@@ -96,17 +105,21 @@ def _take(txn: Txn, found: Mapping[str, Part], since: datetime) -> Iterator[str]
         name: parts.read(txn.db, txn.state.id, name)
         for name in sorted({*found, *parts.names(txn.db, txn.state.id)})
     }
-    for name, was in had.items():
-        if was != (part := found.get(name, Part())):
-            _replace(txn, name, part)
-            yield from _differences(name, was, part)
-            yield from _follow_conflicts(txn, name, was, part, since)
+    with ExitStack() as closing:
+        for name, part in found.items():
+            closing.enter_context(
+                conflicts.closing_claimed(txn, name, AddressSet.parse(each.address for each in part.claims))
+            )
+        for name, was in had.items():
+            if was != (part := found.get(name, Part())):
+                _replace(txn, name, part)
+                yield from _differences(name, was, part)
+                yield from _follow_conflicts(txn, name, was, part, since)
     after = {address: owner.project for address, owner in claims.owners(txn).items()}
     changed = [address for address, project in before.items() if after.get(address) != project]
     leases.supersede_writers_of(txn, changed, running_too=True)
     for project in txn.rows(Project):
         project.outputs_stale = not project.retired
-        conflicts.close_claimed(txn, project.name, claims.of(txn, project))
 
 
 def _require_one_owner_each(found: Mapping[str, Part]) -> None:
@@ -144,7 +157,7 @@ def _follow_conflicts(txn: Txn, name: str, was: Part, now: Part, since: datetime
     for lost in (each for each in now.outside if (each.address, each.subject) not in known):
         told = lost.detail.partition(" Undoing")[0]
         detail = f"From before a restore, whose versions are lost: {told} Plan, and import what is missing."
-        sides, subject = [conflicts.party_of(txn, name)], f"before a restore {lost.subject}"
+        sides, subject = [conflict_facts.party_of(txn, name)], f"before a restore {lost.subject}"
         conflicts.report(
             txn,
             "outside-write",

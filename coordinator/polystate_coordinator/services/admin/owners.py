@@ -1,12 +1,15 @@
 """Listing who owns what, since when, and who uses it."""
 
+from collections import Counter
+
 from polystate_coordinator.records import Claim, Offer, Project, Share
 from polystate_coordinator.services.base.transactions import reading
 from polystate_coordinator.services.ownership import uses
-from polystate_coordinator.services.ownership.published import Outputs
+from polystate_coordinator.services.ownership.published import Outputs, share_and_output
 from polystate_coordinator.stack import Stack
-from polystate_core.addresses import parse
+from polystate_core.addresses import Address, parse
 from polystate_core.listings import Freshness, OwnerFilter, OwnerRow, ProjectRow
+from polystate_core.shares import may_use
 
 
 def listing(stack: Stack, state_id: int, asked: OwnerFilter) -> list[OwnerRow]:
@@ -63,6 +66,26 @@ def projects(stack: Stack, state_id: int) -> list[ProjectRow]:
                 p.retired,
                 uses.listed(p),
                 ejected_by=p.ejected_by,
+                lost_shares=[at for at in p.uses if _has_lost(p, at, current)],
             )
             for p in everyone
         ]
+
+
+def _has_lost(project: Project, address: str, current: Outputs) -> bool:
+    """A project can also name a module before its owner has ever shared it."""
+    if share := current.share(address):
+        return share.project_id != project.id and not may_use(project.name, share.grants)
+    return any(share_and_output(key)[0] == address for key in project.shares_applied)
+
+
+def parts(stack: Stack, state_id: int, address: Address) -> dict[str, int]:
+    """What could be assigned of it alone, one step narrower, with the number of objects in each."""
+    found = Counter[str]()
+    with reading(stack, state_id) as txn:
+        for entry in txn.tfstate.live(address):
+            if part := next(
+                (at for at in entry.address.enclosing() if at != address and address.contains(at)), None
+            ):
+                found[str(part)] += entry.size
+    return dict(sorted(found.items()))

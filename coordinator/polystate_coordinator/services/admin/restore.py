@@ -11,7 +11,7 @@ from polystate_coordinator.services.base.transactions import Txn, reading
 from polystate_coordinator.services.history import shared_file, versions
 from polystate_coordinator.services.ownership import claims, conflicts, gate, leases, outputs, projects, uses
 from polystate_coordinator.stack import Stack
-from polystate_core.addresses import AddressSet
+from polystate_core.addresses import AddressSet, parse
 from polystate_core.errors import Invalid, NotFound, StalePlan
 from polystate_core.listings import Restore
 from polystate_core.merging import rewinding
@@ -65,7 +65,12 @@ def _version(txn: Txn, number: int | None) -> Version:
 
 
 def _later(txn: Txn, project: str, number: int) -> list[Version]:
-    return txn.rows(Version, Version.number > number, Version.concerns(project))
+    """Also the outside writes to what the project has been given since."""
+    roots = {at.root for at, owner in claims.owners(txn).items() if owner.project == project}
+    found = txn.rows(
+        Version, Version.number > number, Version.concerns(project) | (Version.kind == "outside")
+    )
+    return [each for each in found if project in each.projects or not roots.isdisjoint(each.roots)]
 
 
 def _forgotten_at(txn: Txn, sweep: Version) -> datetime:
@@ -127,11 +132,23 @@ def _rewind(txn: Txn, project: Project, asked: Restore, altered: AddressSet, not
     if outputs.replace(txn, project, private, patch) or patch.entries:
         summary = versions.record(txn, "restore", patch, project=project)
         uses.doubt(project, _published_since(txn, project, target))
-    undone = conflicts.closable(
-        txn, Cause.RESTORED, Conflict.project == project.name, Conflict.version > target.number
-    )
-    conflicts.close(txn, undone, f"Restored to version {target.number}.")
+    conflicts.close(txn, _undone(txn, project, target, later, patch), f"Restored to version {target.number}.")
     return summary
+
+
+def _undone(
+    txn: Txn, project: Project, target: Version, later: list[Version], restored: Patch
+) -> list[Conflict]:
+    """The conflicts on outside writes of which nothing is left."""
+    bypassing = list(txn.patches_of(each for each in later if each.kind == "outside"))
+    found = []
+    for conflict in conflicts.closable(txn, Cause.RESTORED, Conflict.version > target.number):
+        written = (patch for version, patch in bypassing if version.number >= conflict.version)
+        keys, left = rewinding.remains(txn.tfstate, written, parse(conflict.address))
+        is_concerned = conflict.project == project.name or not keys.isdisjoint(restored.entries)
+        if is_concerned and left <= restored.entries.keys():
+            found.append(conflict)
+    return found
 
 
 def _published_since(txn: Txn, project: Project, target: Version) -> set[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from polystate_coordinator.records import Forgotten, Project, Reliance, Sighting
+from polystate_coordinator.records import Conflict, Forgotten, Project, Reliance, Sighting
 from polystate_coordinator.services.base.transactions import Txn, changing, reading
 from polystate_coordinator.services.history import shared_file, versions
 from polystate_coordinator.services.ownership import claims, conflicts, drift, gate, leases
@@ -11,10 +11,9 @@ from polystate_coordinator.stack import Stack
 from polystate_core.addresses import AddressSet, parse
 from polystate_core.listings import LeftoverRow, Sweep
 from polystate_core.rules import leftovers as rules
-from polystate_core.rules.conflicts import Cause
+from polystate_core.rules.conflicts import Cause, unowned_in_words, ways_to_own
 from polystate_core.rules.leftovers import Kind, Leftover
 from polystate_core.state.patches import Patch
-from polystate_core.wording import shell_word
 
 _MOST_CONFLICTS_AT_ONCE = 200
 
@@ -38,8 +37,7 @@ def _survey(txn: Txn) -> _Survey:
     declared = {p.name: AddressSet.parse(p.declared) for p in txn.rows(Project) if p.declared is not None}
     forgotten = {parse(row.address): row for row in txn.rows(Forgotten)}
     since = {(row.kind, row.address): row.since for row in txn.rows(Sighting)}
-    # Only where plain Terraform still writes the same file can an unowned entry be somebody's.
-    adopting = txn.state.adopting and txn.state.location is not None
+    adopting = txn.state.adopting
     grace = timedelta(seconds=txn.stack.settings.grace_seconds)
     busy = AddressSet(address for writer in leases.answering_writers(txn) for address in writer.scope)
     mended = txn.state.mended_at
@@ -96,10 +94,14 @@ def sweep(stack: Stack, state_id: int, actor: str) -> Sweep:
 def _remember(txn: Txn, survey: _Survey) -> None:
     known = {(row.kind, row.address): row for row in txn.rows(Sighting)}
     reported = 0
+    # What is left of one that has been assigned in part is still that conflict.
+    told = AddressSet.parse(
+        each.address for each in conflicts.closable(txn, Cause.NOTHING_UNOWNED, Conflict.project.is_(None))
+    )
     for leftover, row in survey.found:
         if known.pop((row.kind, row.address), None):
             continue
-        if leftover.kind is Kind.UNOWNED and not txn.state.adopting:
+        if leftover.kind is Kind.UNOWNED and not txn.state.adopting and not told.covers(leftover.address):
             if (reported := reported + 1) > _MOST_CONFLICTS_AT_ONCE:
                 continue  # the next sweep sees it as new
             _report_unowned(txn, leftover)
@@ -112,18 +114,14 @@ def _remember(txn: Txn, survey: _Survey) -> None:
 
 
 def _report_unowned(txn: Txn, leftover: Leftover) -> None:
-    word, state = shell_word(leftover.address), txn.state.name
     conflicts.report(
         txn,
         "unowned",
         str(leftover.address),
         project=None,
         sides=[],
-        detail=f"{leftover.address} holds live objects that nobody owns.",
-        commands=[
-            f"polystate admin assign {word} PROJECT --state {state}",
-            f"polystate admin forget {word} --state {state}",
-        ],
+        detail=unowned_in_words([leftover.address]),
+        commands=ways_to_own(txn.state.name, [leftover.address]),
     )
 
 
@@ -140,8 +138,9 @@ def _prune(txn: Txn, due: list[Leftover]) -> int:
     patch = Patch(
         {key: (txn.tfstate.groups[each.address.root][key].raw, None) for each in due for key in each.keys}
     )
+    given_up = [(each.owner, each.address) for each in due if each.owner and each.kind is Kind.FORGOTTEN]
     with gate.judging(txn, (), []):
-        versions.record(txn, "sweep", patch)
+        versions.record(txn, "sweep", patch, given_up=given_up)
     for each in due:
         detail = f"{each.kind}. To undo it: polystate admin restore --undo {txn.state.version} --state {txn.state.name}"
         txn.audit("leftover.pruned", detail, project=each.owner, address=each.address)

@@ -1,13 +1,14 @@
-"""Changes of ownership outside a run: registering, releasing, assigning, forgetting and retiring."""
+"""Changes of ownership outside a run: registering, releasing, forgetting and retiring."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import delete
+from sqlalchemy import delete, update
 
 from polystate_coordinator.records import Binding, Conflict, Forgotten, Offer, Project, Run, Token
-from polystate_coordinator.services.access import access, revocations
+from polystate_coordinator.services.access import revocations, tokens
 from polystate_coordinator.services.access.access import Caller
+from polystate_coordinator.services.admin import assignments
 from polystate_coordinator.services.base import jobs
 from polystate_coordinator.services.base.transactions import Txn, changing
 from polystate_coordinator.services.history import orphan_data, shared_file, versions
@@ -26,13 +27,15 @@ from polystate_coordinator.services.ownership import (
 )
 from polystate_coordinator.services.ownership.published import Outputs
 from polystate_coordinator.stack import Stack
-from polystate_core.addresses import Address, AddressSet, did_you_mean, parse, parse_claim
+from polystate_core.addresses import Address, AddressSet, did_you_mean, parse
 from polystate_core.errors import Invalid, NotFound, Refused
-from polystate_core.listings import Assignment, Forgetting, Party, Retirement
+from polystate_core.listings import Forgetting, Party, Retirement
 from polystate_core.rules import gate as gate_rules
 from polystate_core.rules import leftovers, scopes
+from polystate_core.rules import runs as run_rules
 from polystate_core.rules.conflicts import Cause
 from polystate_core.rules.gate import Kind
+from polystate_core.rules.ownership import by_owner
 from polystate_core.state.patches import Patch
 from polystate_core.state.slices import Private
 from polystate_core.wire import Changes, Registration, Release
@@ -95,8 +98,16 @@ def _register_uses(
     return [f"{project.name} counts as using {at} until it applies in full without it." for at in lingering]
 
 
-def release(stack: Stack, state_id: int, caller: Caller, name: str, asked: Release) -> Changes:
-    addresses = _addresses(stack, asked)
+def release(
+    stack: Stack,
+    state_id: int,
+    caller: Caller,
+    name: str,
+    asked: Release,
+    shown: str | None = None,
+    why: str = "",
+) -> Changes:
+    addresses = assignments.addresses_of(stack, asked)
     _one_fate(asked.to, asked.forget)
     with _asking(stack, state_id, caller, Party(name), dry_run=asked.dry_run) as txn:
         project = projects.find(txn, name)
@@ -109,7 +120,7 @@ def release(stack: Stack, state_id: int, caller: Caller, name: str, asked: Relea
         notes: list[str] = []
         with gate.judging(txn, _consent(asked.forget, asked.allow_dependents), notes) as facts:
             if not asked.to:
-                notes += _give_up(txn, parts, forget=asked.forget)
+                notes += _give_up(txn, parts, forget=asked.forget, why=why)
             else:
                 notes += [
                     note
@@ -120,7 +131,9 @@ def release(stack: Stack, state_id: int, caller: Caller, name: str, asked: Relea
                 facts.ended_shares = [
                     parse(part.root) for part in parts if asked.to != name and not part.is_root_call
                 ]
-        return Changes(list(dict.fromkeys(notes)))
+        notes = list(dict.fromkeys(notes))
+        gate_rules.require_as_shown(notes, shown)
+        return Changes(notes)
 
 
 def _consent(forget: bool, allow_dependents: bool) -> set[Kind]:
@@ -133,16 +146,18 @@ def _one_fate(to: str | None, forget: bool) -> None:
 
 
 def _offer(txn: Txn, project: Project, address: Address, recipient: str, allow_dependents: bool) -> list[str]:
-    for offer in txn.rows(Offer, Offer.project_id == project.id):
-        if address.overlaps(parse(offer.address)):
-            txn.db.delete(offer)
+    own = txn.rows(Offer, Offer.project_id == project.id)
+    replaced = [offer for offer in own if address.overlaps(parse(offer.address))]
+    for offer in replaced:
+        txn.db.delete(offer)
+    others = [recipient, *(offer.recipient for offer in replaced)]
     if recipient == project.name:
-        txn.audit("offer.withdrawn", project=project.name, address=address)
+        txn.audit("offer.withdrawn", project=project.name, address=address, others=others)
         return [f"{address} is offered to nobody."]
     made = Offer(state_id=txn.state.id, project_id=project.id, address=str(address), recipient=recipient)
     made.allow_dependents = allow_dependents
     txn.db.add(made)
-    txn.audit("offer.made", f"To {recipient}.", project=project.name, address=address)
+    txn.audit("offer.made", f"To {recipient}.", project=project.name, address=address, others=others)
     notes = [
         f"{address} is offered to {recipient}. "
         f"It passes when {recipient} registers or applies a checkout that declares it."
@@ -154,19 +169,22 @@ def _offer(txn: Txn, project: Project, address: Address, recipient: str, allow_d
     return notes
 
 
-def _give_up(txn: Txn, parts: list[Address], *, forget: bool) -> list[str]:
+def _give_up(txn: Txn, parts: list[Address], *, forget: bool, why: str = "") -> list[str]:
     leases.require_free(txn, parts)
     if forget:
         _require_whole(txn, parts)
     addresses = AddressSet(parts)
+    offers = assignments.ending_offers(txn, addresses)
+    owners = claims.owners(txn, addresses.roots)
     losers = claims.cut_out(txn, addresses)
     publishing.follow_claims(txn, addresses.roots)
     notes = []
     for part in parts:
-        loser = losers.get(part)
+        loser = next(iter(losers.get(part, ())), None)
         if forget and txn.tfstate.within([part]):
-            if not txn.rows(Forgotten, Forgotten.address == str(part)):
-                txn.db.add(Forgotten(state_id=txn.state.id, address=str(part), project=loser))
+            for address, owner in by_owner(part, owners, txn.tfstate).items():
+                if not txn.rows(Forgotten, Forgotten.address == str(address)):
+                    txn.db.add(Forgotten(state_id=txn.state.id, address=str(address), project=owner))
             tombstones.place(txn, [(part, loser)])
             notes.append(
                 f"{part} is forgotten. After the grace period a sweep drops it from the state and leaves the "
@@ -179,15 +197,18 @@ def _give_up(txn: Txn, parts: list[Address], *, forget: bool) -> list[str]:
             )
         else:
             notes.append(f"{part} is released.")
-        txn.audit("claim.forgotten" if forget else "claim.released", project=loser, address=part)
+        txn.audit(
+            "claim.forgotten" if forget else "claim.released",
+            why and f"Note: {why}",
+            project=loser,
+            address=part,
+            others=losers.get(part, ()),
+        )
     if forget:
         notes += leftovers.spared(txn.tfstate, addresses, txn.state.name)
-        unowned = conflicts.closable(txn, Cause.NOTHING_UNOWNED)
-        conflicts.close(
-            txn, [each for each in unowned if addresses.covers(parse(each.address))], "It was forgotten."
-        )
+        conflicts.close_forgotten(txn, addresses)
     jobs.enqueue(txn, "sweep")
-    return notes
+    return notes + offers
 
 
 def _require_whole(txn: Txn, parts: list[Address]) -> None:
@@ -205,62 +226,14 @@ def _require_whole(txn: Txn, parts: list[Address]) -> None:
                 )
 
 
-def assign(stack: Stack, state_id: int, actor: str, asked: Assignment) -> Changes:
-    addresses, name = _addresses(stack, asked), asked.project
-    shared_file.sync(stack, state_id)
-    consent = gate_rules.consent(
-        allow_dependents=asked.allow_dependents, allow_duplicates=asked.allow_duplicates
-    )
-    with changing(stack, state_id, actor, dry_run=asked.dry_run) as txn:
-        leases.require_free(txn, [claims.checked(txn, address) for address in addresses])
-        is_new, notes = not txn.rows(Project, Project.name == name), list[str]()
-        if is_new and asked.more and name in txn.tfstate.groups:
-            raise Invalid(
-                f"{name} is an address, and no project.", f"{NOTHING_CHANGED}\nName the project last."
-            )
-        with gate.judging(txn, consent, notes):
-            project = projects.ensure(txn, name)
-            notes += [
-                f"{name} owns {at} already." for at in filter(claims.of(txn, project).covers, addresses)
-            ]
-            notes += claims.take(txn, project, addresses, reserve=True)
-        if is_new:
-            notes.append(f"Project {name} is new. If that is a slip, assign it again to the right one.")
-        for address in (each for each in addresses if not txn.tfstate.live(each)):
-            place, nearest = f"at {address}" if asked.more else "there", _nearest(txn, address)
-            notes.append(f"The state holds nothing {place} yet. {nearest}".strip())
-        return Changes(notes + lift_tombstones(txn, name, addresses))
-
-
-def lift_tombstones(txn: Txn, project: str, assigned: list[Address]) -> list[str]:
-    addresses = AddressSet(assigned)
-
-    def is_meant(tombstone: Address) -> bool:
-        """What was forgotten inside a module stays so when the module changes hands."""
-        return bool(addresses.under(tombstone)) or (
-            addresses.covers(tombstone) and txn.tfstate.holds(tombstone)
-        )
-
-    return tombstones.lift(txn, project, addresses.roots, is_meant)
-
-
-def _addresses(stack: Stack, asked: Assignment | Forgetting | Release) -> list[Address]:
-    claims.check_addresses(stack, 1 + len(asked.more))
-    return list(dict.fromkeys(map(parse_claim, [asked.address, *asked.more])))
-
-
-def _nearest(txn: Txn, address: Address) -> str:
-    return did_you_mean(str(address), txn.tfstate.groups)
-
-
 def forget(stack: Stack, state_id: int, actor: str, asked: Forgetting) -> Changes:
-    addresses = _addresses(stack, asked)
+    addresses = assignments.addresses_of(stack, asked)
     shared_file.sync(stack, state_id)
     with changing(stack, state_id, actor, dry_run=asked.dry_run) as txn:
         for address in (each for each in addresses if not txn.tfstate.within([each])):
             raise NotFound(
                 f"State {txn.state.name} holds nothing at {address}.",
-                _nearest(txn, address) + NOTHING_CHANGED,
+                did_you_mean(str(address), txn.tfstate.groups) + NOTHING_CHANGED,
             )
         notes: list[str] = []
         with gate.judging(txn, _consent(True, asked.allow_dependents), notes):
@@ -291,18 +264,21 @@ def retire(stack: Stack, state_id: int, actor: str, name: str, asked: Retirement
         _end_access(txn, project)
         asking = conflicts.closable(txn, Cause.PROJECT_RETIRED, Conflict.project == name)
         conflicts.close(txn, asking, f"{name} was retired.")
-        txn.audit("project.retired", project=name)
+        txn.audit("project.retired", project=name, others=[asked.to] if asked.to else [])
         return Changes([*notes, f"Project {name} is retired, and its tokens and CI logins no longer work."])
 
 
 def _end_access(txn: Txn, project: Project) -> None:
     state = txn.state.name
-    access.revoke_where(txn.db, txn.actor, Token.state == state, Token.project == project.name)
+    tokens.revoke_where(txn.db, txn.actor, Token.state == state, Token.project == project.name)
     bindings = txn.db.scalars(
         delete(Binding).filter_by(state=state, project=project.name).returning(Binding)
     ).all()
     txn.after_commit.append(lambda: revocations.mark(txn.stack, bindings))
     for offer in txn.rows(Offer, Offer.recipient == project.name):
         txn.db.delete(offer)
+    # Also those of tokens that cover other projects too, and so are not revoked.
+    unfinished = Run.status.in_((*run_rules.ACTIVE, *run_rules.LOST))
+    txn.db.execute(update(Run).where(Run.project_id == project.id, unfinished).values(superseded=True))
     for run in txn.rows(Run, Run.project_id == project.id, Run.status == "waiting"):
         leases.end(txn, run, "cancelled")

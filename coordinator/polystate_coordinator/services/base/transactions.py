@@ -65,6 +65,15 @@ class Txn:
         listed = [table.root.in_(roots)] if len(roots) < MOST_LISTED else []
         return [row for row in self.rows(table, *listed) if row.root in roots]
 
+    @contextmanager
+    def acting_as(self, actor: str) -> Iterator[None]:
+        """For what this request only happens to notice."""
+        caller, self.actor = self.actor, actor
+        try:
+            yield
+        finally:
+            self.actor = caller
+
     def audit(
         self,
         kind: str,
@@ -73,6 +82,8 @@ class Txn:
         project: str | None = None,
         address: Address | str | None = None,
         run: str | None = None,
+        others: Iterable[str] = (),
+        moved_to: Address | None = None,
     ) -> None:
         recorded = audit.record(
             self.db,
@@ -83,6 +94,8 @@ class Txn:
             project=project,
             address=address,
             run=run,
+            others=others,
+            moved_to=moved_to,
         )
         self.after_commit += [
             partial(self.stack.queue.dispatch, job) for job in webhooks.deliveries(self.db, recorded)

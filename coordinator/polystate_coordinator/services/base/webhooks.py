@@ -51,7 +51,9 @@ def remove(stack: Stack, actor: str, hook_id: int) -> WebhookRow:
             raise NotFound(f"There is no webhook {hook_id}.", "`polystate admin webhook list` shows them.")
         db.delete(hook)
         undelivered = update(Job).where(Job.name == "webhook", Job.subject.startswith(f"{hook.id}/"))
-        db.execute(undelivered.where(Job.status == "queued").values(status="cancelled", error=None))
+        db.execute(
+            undelivered.where(Job.status.in_(("queued", "failed"))).values(status="cancelled", error=None)
+        )
         audit.record(db, "webhook.removed", actor, f"#{hook.id} to {host_of(hook.url)}", state=hook.state)
         return _row(hook)
 

@@ -8,11 +8,12 @@ from polystate_coordinator.services.base import ledger, parts
 from polystate_coordinator.services.base.transactions import Txn
 from polystate_coordinator.services.history import older_copies, versions
 from polystate_coordinator.services.history.older_copies import Loss
-from polystate_coordinator.services.ownership import claims, conflicts
+from polystate_coordinator.services.ownership import claims, conflict_facts, conflicts
 from polystate_coordinator.stack import Stack
 from polystate_core.addresses import Address, AddressSet
 from polystate_core.merging import outside
 from polystate_core.merging.outside import Unwritten
+from polystate_core.rules.conflicts import way_to_restore
 from polystate_core.state.patches import Patch
 from polystate_core.state.statefile import SERIAL_STEP, StateFile
 
@@ -76,12 +77,10 @@ def report(txn: Txn, absorbed: Absorbed) -> None:
                 "outside-write",
                 str(claim),
                 project=project,
-                sides=[conflicts.party_of(txn, project)],
+                sides=[conflict_facts.party_of(txn, project)],
                 detail=f"A writer that bypassed polystate changed {claim} in version {state.version}. "
                 "Resolving the conflict accepts the change.",
-                commands=[
-                    f"polystate admin restore --project {project} --version {state.version - 1} --state {state.name}"
-                ],
+                commands=[way_to_restore(state.name, project, state.version, {})],
             )
 
 
@@ -103,7 +102,7 @@ def _report_our_own(txn: Txn, altered: list[Address]) -> None:
                 str(claim),
                 project=project,
                 subject=parts.OUR_OWN,
-                sides=[conflicts.party_of(txn, project)],
+                sides=[conflict_facts.party_of(txn, project)],
                 detail=f"{claim} was written after the backup that the database was restored from. That is recorded "
                 f"as version {txn.state.version}. Mending the state accepts all such writes.",
                 commands=[f"polystate admin state mend {name}"],
@@ -124,7 +123,7 @@ def _report_loss(txn: Txn, loss: Loss) -> None:
         str(loss.address),
         project=loss.project,
         subject=subject(state.version),
-        sides=[conflicts.party_of(txn, loss.project)],
+        sides=[conflict_facts.party_of(txn, loss.project)],
         detail=f"An older copy was put over the shared file, and is recorded as version {state.version}. "
         f"These acknowledged writes to {loss.address} have left the file: {named}. "
         "Undoing that version brings them back. Resolving the conflict gives them up.",

@@ -1,7 +1,8 @@
 """Recording a change to a state. This is the commit point: the shared file is put afterwards."""
 
 import uuid
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from itertools import islice
 
 import msgspec
@@ -10,9 +11,8 @@ from sqlalchemy.orm import undefer_group
 
 from polystate_coordinator.cache import Cached
 from polystate_coordinator.records import Project, Run, UnstoredPatch, Version
-from polystate_coordinator.services.base.transactions import Txn, reading
+from polystate_coordinator.services.base.transactions import Txn
 from polystate_coordinator.services.ownership import claims, drift, leases, publishing, tombstones
-from polystate_coordinator.stack import Stack
 from polystate_core.addresses import Address, AddressSet
 from polystate_core.listings import HistoryFilter, VersionRow
 from polystate_core.rules import moves
@@ -26,8 +26,15 @@ _MOST_MOVE_EVENTS = 200  # for one version, whose own record has them all
 
 
 def record(
-    txn: Txn, kind: str, patch: Patch, *, project: Project | None = None, run: Run | None = None
+    txn: Txn,
+    kind: str,
+    patch: Patch,
+    *,
+    project: Project | None = None,
+    run: Run | None = None,
+    given_up: Iterable[tuple[str, Address]] = (),
 ) -> Summary:
+    """`given_up` are the addresses in it that a project has forgotten, which no claim tells any more."""
     state, before = txn.state, txn.tfstate
     patch = generations.guarded(before, patch)
     summary = patches.summarise(patch.entries)
@@ -42,7 +49,10 @@ def record(
     txn.contents = Cached(patches.apply(before, patch, state.version), key)
 
     roots = sorted({address.root for address in touched})
-    concerned = {*([] if kind == "write" else by_owner(txn, touched)), *([project.name] if project else [])}
+    owned = {} if kind == "write" else by_owner(txn, touched)
+    concerned = {*owned, *([project.name] if project else [])}
+    for name, address in given_up:
+        owned.setdefault(name, []).append(address)
     trace = _trace(txn, kind, patch, run) if summary.altered else Trace()
     recorded = {**trace.instances, **trace.wholes}
     txn.db.add(
@@ -56,7 +66,8 @@ def record(
             run_id=run and run.id,
             repo=run.repo if run else "",
             commit=run.commit if run else "",
-            projects=sorted(concerned),
+            projects=sorted({*concerned, *owned}),
+            claims={name: list(map(str, its)) for name, its in owned.items()},
             roots=roots,
             altered=[str(address) for address in summary.altered],
             added=summary.added,
@@ -78,9 +89,18 @@ def record(
     publishing.follow_write(txn, before, altered, concerned, by)
     drift.follow_write(txn, altered, recorded)
     writer, run_id = project.name if project else None, run.id if run else None
+    by_root = defaultdict(list)
+    for name, its_claims in owned.items():
+        for claim in its_claims:
+            by_root[claim.root].append(name)
     for root in roots or [""]:
         txn.audit(
-            f"state.{kind}", f"Version {state.version}.", project=writer, address=root or None, run=run_id
+            f"state.{kind}",
+            f"Version {state.version}.",
+            project=writer,
+            address=root or None,
+            run=run_id,
+            others=by_root[root],
         )
     _follow(txn, trace, summary, run_id)
     return summary
@@ -107,7 +127,16 @@ def _follow(txn: Txn, trace: Trace, summary: Summary, run: str | None) -> None:
 
     for source, to in islice(trace.wholes.items(), _MOST_MOVE_EVENTS):
         kind, detail = ("object.moved", f"{source} is now {to}.") if to else ("object.forgotten", "")
-        txn.audit(kind, detail, project=owner_of(source), address=source, run=run)
+        heir = owner_of(to) if to else None
+        txn.audit(
+            kind,
+            detail,
+            project=owner_of(source),
+            address=source,
+            run=run,
+            others=[heir] if heir else [],
+            moved_to=to,
+        )
     for project in filter(None, dict.fromkeys(map(owner_of, summary.altered))):
         tombstones.follow_arrivals(
             txn, project, AddressSet(at for at in summary.altered if owner_of(at) == project)
@@ -133,30 +162,29 @@ def as_changes(txn: Txn, summary: Summary, before: int, notes: Iterable[str]) ->
     return Changes(list(notes), summary.added, summary.changed, summary.removed, version)
 
 
-def history(stack: Stack, state_id: int, asked: HistoryFilter) -> list[VersionRow]:
-    query = select(Version).where(Version.state_id == state_id).order_by(Version.number.desc())
+def history(txn: Txn, asked: HistoryFilter, projects: Collection[str] | None) -> list[VersionRow]:
+    query = select(Version).where(Version.state_id == txn.state.id).order_by(Version.number.desc())
     if asked.before:
         query = query.where(Version.number < asked.before)
-    if asked.project:
-        query = query.where(Version.concerns(asked.project))
-    with reading(stack, state_id, contents=False) as txn:
-        found = txn.db.scalars(query.options(undefer_group("addresses")).limit(asked.limit))
-        return [
-            VersionRow(
-                v.number,
-                v.at,
-                v.kind,
-                v.actor,
-                v.project,
-                v.run_id,
-                v.repo,
-                v.commit,
-                v.added,
-                v.changed,
-                v.removed,
-                v.expired,
-                v.moved,
-                v.forgotten,
-            )
-            for v in found
-        ]
+    if projects is not None:
+        query = query.where(Version.concerns(*projects))
+    found = txn.db.scalars(query.options(undefer_group("addresses")).limit(asked.limit))
+    return [
+        VersionRow(
+            v.number,
+            v.at,
+            v.kind,
+            v.actor,
+            v.project,
+            v.run_id,
+            v.repo,
+            v.commit,
+            v.added,
+            v.changed,
+            v.removed,
+            v.expired,
+            v.moved,
+            v.forgotten,
+        )
+        for v in found
+    ]

@@ -123,7 +123,13 @@ def check_count(stack: Stack, project: str, count: int) -> None:
 
 
 def take(
-    txn: Txn, project: Project, wanted: Iterable[Address], *, reserve: bool, run: str | None = None
+    txn: Txn,
+    project: Project,
+    wanted: Iterable[Address],
+    *,
+    reserve: bool,
+    run: str | None = None,
+    why: str = "",
 ) -> list[str]:
     """Make `wanted` the project's, whoever holds it now. Returns what changed, in words."""
     mine = of(txn, project)
@@ -131,27 +137,41 @@ def take(
     if not new:
         return []
     gains = [address for address in new if any(not mine.covers(e.address) for e in txn.tfstate.live(address))]
-    givers = cut_out(txn, new, keeping=project)
-    notes = []
-    for address in new:
-        empty = not txn.tfstate.live(address)
-        txn.db.add(_claim(txn, project, address, reserved=reserve and empty))
-        giver = givers.get(address)
-        notes.append(f"{project.name} now owns {address}{f', taken over from {giver}' if giver else ''}.")
-        kind = "claim.transferred" if giver else "claim.taken"
-        txn.audit(kind, notes[-1], project=project.name, address=address, run=run)
+    with conflicts.closing_claimed(txn, project.name, new):
+        notes = _hand_over(txn, project, new, reserve, run, why and f" Note: {why}")
     if gains:
         project.mark_changed(f"{txn.actor}, by claiming {gains[0]}")
     project.retired = False
     unforget(txn, new)
     _inherit_uses(txn, project, new)
     publishing.follow_claims(txn, new.roots)
-    conflicts.close_claimed(txn, project.name, new)
     check_count(
         txn.stack,
         project.name,
         txn.db.scalar(select(func.count()).where(Claim.project_id == project.id)) or 0,
     )
+    return notes
+
+
+def _hand_over(
+    txn: Txn, project: Project, new: AddressSet, reserve: bool, run: str | None, why: str
+) -> list[str]:
+    givers, notes = cut_out(txn, new, keeping=project), []
+    users = {at: shares.dependents(txn, at) for at in shares.find(txn, {each.root for each in givers})}
+    for address in new:
+        empty = not txn.tfstate.live(address)
+        txn.db.add(_claim(txn, project, address, reserved=reserve and empty))
+        giver = ", ".join(givers.get(address, ()))
+        notes.append(f"{project.name} now owns {address}{f', taken over from {giver}' if giver else ''}.")
+        kind = "claim.transferred" if giver else "claim.taken"
+        txn.audit(
+            kind,
+            notes[-1] + why,
+            project=project.name,
+            address=address,
+            run=run,
+            others=[*givers.get(address, ()), *users.get(address.root, ())],
+        )
     return notes
 
 
@@ -181,9 +201,15 @@ def offered_with_consent(txn: Txn, project: Project, wanted: AddressSet) -> bool
     return wanted.overlaps(parse(offer.address) for offer in offers)
 
 
-def cut_out(txn: Txn, addresses: AddressSet, keeping: Project | None = None) -> dict[Address, str]:
+def offers_within(txn: Txn, addresses: AddressSet, keeping: Project | None) -> list[Offer]:
+    """Those that end, in part or whole, when the addresses leave their owners."""
+    found = (offer for offer in txn.rows(Offer) if addresses.overlapping(parse(offer.address)))
+    return [offer for offer in found if not (keeping and offer.project_id == keeping.id)]
+
+
+def cut_out(txn: Txn, addresses: AddressSet, keeping: Project | None = None) -> dict[Address, list[str]]:
     """End every claim and offer on `addresses`; a wider claim keeps the rest. Returns who lost what."""
-    lost: dict[Address, str] = {}
+    lost: dict[Address, list[str]] = {}
     bereft: set[Project] = set()
     for claim in txn.rows_under(Claim, addresses.roots):
         if not (taken := addresses.overlapping(parse(claim.address))):
@@ -192,7 +218,7 @@ def cut_out(txn: Txn, addresses: AddressSet, keeping: Project | None = None) -> 
         for rest in remainder(parse(claim.address), addresses, txn.tfstate):
             txn.db.add(_claim(txn, claim.project, rest, since=claim.since))
         if claim.project is not keeping:
-            lost |= dict.fromkeys(taken, claim.project.name)
+            lost |= {each: sorted({*lost.get(each, ()), claim.project.name}) for each in taken}
             parts = [parse(claim.address) if each.contains(parse(claim.address)) else each for each in taken]
             for part in filter(txn.tfstate.live, parts):
                 claim.project.mark_changed(f"{txn.actor}, by taking {part} from it")
@@ -202,9 +228,17 @@ def cut_out(txn: Txn, addresses: AddressSet, keeping: Project | None = None) -> 
     for project in bereft:
         if not any(map(txn.tfstate.live, of(txn, project))):
             uses.replace(project, {}, {})
-    for offer in txn.rows(Offer):
-        if addresses.covers(parse(offer.address)) and not (keeping and offer.project_id == keeping.id):
-            txn.db.delete(offer)
+    for offer in offers_within(txn, addresses, keeping):
+        txn.db.delete(offer)
+        for rest in remainder(parse(offer.address), addresses, txn.tfstate):
+            kept = {
+                name: getattr(offer, name)
+                for name in ("state_id", "project_id", "recipient", "allow_dependents")
+            }
+            txn.db.add(Offer(address=str(rest), **kept))
+        if not (keeping and keeping.name == offer.recipient):
+            maker = txn.db.get_one(Project, offer.project_id).name
+            txn.audit("offer.withdrawn", project=maker, address=offer.address, others=[offer.recipient])
     if lost:
         # The only run that can hold them now is the one that is taking them.
         leases.supersede_writers_of(txn, lost, running_too=False)

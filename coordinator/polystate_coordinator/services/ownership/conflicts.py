@@ -1,24 +1,36 @@
 """Opening, counting and closing conflicts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement
 
-from polystate_coordinator.records import Conflict, Project, Run
-from polystate_coordinator.services.base import ledger
-from polystate_coordinator.services.base.transactions import Txn, changing, reading
+from polystate_coordinator.records import Conflict, Forgotten
+from polystate_coordinator.services.base.transactions import Txn, changing
+from polystate_coordinator.services.ownership.conflict_facts import (
+    Today,
+    kept_writes,
+    party_of,
+)
 from polystate_coordinator.stack import Stack
 from polystate_core.addresses import AddressSet, parse
 from polystate_core.errors import NotFound, Refused
-from polystate_core.listings import ConflictFilter, ConflictKind, ConflictRow, Party
-from polystate_core.rules import moves
-from polystate_core.rules.conflicts import BLOCKING, KINDS, Cause, closed_by
+from polystate_core.listings import ConflictKind, Party
+from polystate_core.rules.conflicts import (
+    BLOCKING,
+    KINDS,
+    Cause,
+    Standing,
+    closed_by,
+    request_in_words,
+    ways_to_end,
+)
 from polystate_core.rules.ownership import Contested, Dispute
-from polystate_core.wording import NOTHING_CHANGED, shell_word
+from polystate_core.wording import NOTHING_CHANGED
 
 _MOST_PER_REFUSAL = 50
+_MOST_BRANCHES = 100
 
 
 def open_ones(txn: Txn, *conditions: ColumnElement[bool]) -> list[Conflict]:
@@ -47,6 +59,8 @@ def report(
     if conflict:
         conflict.count += 1
         conflict.last_seen = txn.now
+        if KINDS[kind].asker_did and sides:
+            conflict.branches = _other_branches(conflict, sides[0])[:_MOST_BRANCHES]
     else:
         conflict = Conflict(
             state_id=txn.state.id, kind=kind, address=address, project=project, subject=subject
@@ -60,8 +74,12 @@ def report(
     return conflict
 
 
-def close(txn: Txn, conflicts: Iterable[Conflict], note: str) -> None:
+def close(txn: Txn, conflicts: Sequence[Conflict], note: str, today: Today | None = None) -> None:
+    """Each keeps the sides and the words that it had last."""
+    today = today or Today(txn, conflicts)
     for conflict in conflicts:
+        last = today.row(conflict)
+        conflict.sides, conflict.detail = msgspec.to_builtins(last.sides), last.detail
         conflict.status, conflict.note = "resolved", note
         conflict.resolved_at, conflict.resolved_by = txn.now, txn.actor
         _audit(txn, "conflict.resolved", conflict, note)
@@ -69,33 +87,28 @@ def close(txn: Txn, conflicts: Iterable[Conflict], note: str) -> None:
 
 def _audit(txn: Txn, event: str, conflict: Conflict, text: str) -> None:
     address = (KINDS[conflict.kind].has_address and conflict.address) or None
-    txn.audit(event, f"#{conflict.id} {conflict.kind}: {text}", project=conflict.project, address=address)
-
-
-def party_of(txn: Txn, name: str) -> Party:
-    """A project as its last writing run showed it."""
-    project = select(Project.id).filter_by(state_id=txn.state.id, name=name).scalar_subquery()
-    query = select(Run).where(Run.project_id == project, Run.writes)
-    if run := txn.db.scalars(query.order_by(Run.number.desc()).limit(1)).first():
-        return run.party
-    return Party(name, next((each.repo for each in txn.rows(Project, Project.name == name)), ""))
+    txn.audit(
+        event,
+        f"#{conflict.id} {conflict.kind}: {text}",
+        project=conflict.project,
+        address=address,
+        run=conflict.run,
+        others=[side["project"] for side in conflict.sides],
+    )
 
 
 def report_disputes(txn: Txn, asker: Party, disputes: list[Dispute]) -> None:
     for dispute in disputes[:_MOST_PER_REFUSAL]:
-        word, owner, state = shell_word(dispute.address), dispute.owner, txn.state.name
-        whose = f"belongs to {owner.project}" if owner else "nobody owns"
-        commands = [f"polystate admin assign {word} {asker.project} --state {state}"]
-        if owner:
-            commands.insert(0, f"polystate release {word} --to {asker.project}  # in {owner.project}'s repo")
+        kind, address, owner = dispute.kind, dispute.address, dispute.owner
+        today = Standing({address: owner.project} if owner else {}, AddressSet(), [] if owner else [address])
         report(
             txn,
-            dispute.kind,
-            str(dispute.address),
+            kind,
+            str(address),
             project=asker.project,
             sides=[asker, *([party_of(txn, owner.project)] if owner else [])],
-            detail=f"{asker.project} {KINDS[dispute.kind].asker_did} {dispute.address}, which {whose}.",
-            commands=commands,
+            detail=request_in_words(kind, asker.project, address, today),
+            commands=ways_to_end(kind, txn.state.name, asker.project, address, today),
         )
 
 
@@ -112,53 +125,84 @@ def recording_refusals(
         with changing(stack, state_id, actor, contents=False) as txn:
             disputes = refusal.disputes if isinstance(refusal, Contested) else []
             address = disputes[0].address if disputes else None
+            more = f" In all, {len(disputes)} addresses were refused." if len(disputes) > 1 else ""
             txn.audit(
-                "request.refused", refusal.message.splitlines()[0], project=asker.project, address=address
+                "request.refused",
+                refusal.message.splitlines()[0] + more,
+                project=asker.project,
+                address=address,
+                others=[each.owner.project for each in disputes if each.owner],
             )
             report_disputes(txn, asker, disputes)
         raise
 
 
 def close_passed(txn: Txn, asker: Party, cause: Cause) -> None:
-    """Only those that this branch opened: another branch may still ask for the address."""
-    asked = closable(txn, cause, Conflict.project == asker.project)
-    close(
-        txn, [each for each in asked if each.sides[0]["branch"] == asker.branch], "It no longer asks for it."
-    )
+    """A conflict stays open while another branch still asks for the address."""
+    for conflict in closable(txn, cause, Conflict.project == asker.project):
+        if remaining := _other_branches(conflict, asker):
+            conflict.sides, conflict.branches = [remaining[0], *conflict.sides[1:]], remaining[1:]
+        else:
+            close(txn, [conflict], "It no longer asks for anything that it may not have.")
 
 
-def close_claimed(txn: Txn, project: str, claims: AddressSet) -> None:
+def _other_branches(conflict: Conflict, asker: Party) -> list[dict[str, str]]:
+    """The one that asked last comes first."""
+    return [each for each in (*conflict.sides[:1], *conflict.branches) if each["branch"] != asker.branch]
+
+
+@contextmanager
+def closing_claimed(txn: Txn, project: str, claims: AddressSet) -> Iterator[None]:
+    """Around the making of these claims, so that a conflict names the owner that they were taken from."""
     by_anyone = Conflict.kind.in_(closed_by(Cause.CLAIMED_BY_ANYONE))
     asked = closable(txn, Cause.CLAIMED_BY_ASKER, (Conflict.project == project) | by_anyone)
-    close(txn, [each for each in asked if claims.covers(parse(each.address))], f"{project} now owns it.")
+    asked = [each for each in asked if claims.overlapping(parse(each.address))]
+    before = Today(txn, asked)
+    yield
+    after = Today(txn, asked)
+    for conflict in (each for each in asked if each.status == "open"):
+        today = after.standing(conflict)
+        if claims.covers(parse(conflict.address)):
+            close(txn, [conflict], f"{project} now owns it.", before)
+        elif today.is_settled or (
+            Cause.CLAIMED_BY_ANYONE in KINDS[conflict.kind].closed_by and not today.unowned
+        ):
+            close(txn, [conflict], f"{project} now owns the rest of it.", before)
 
 
-def kept_writes(txn: Txn) -> list[tuple[Conflict, Run, AddressSet]]:
-    """Each with its run, and where that run's scope is now."""
-    query = select(Conflict, Run).join(Run, Run.id == Conflict.subject).order_by(Conflict.id)
-    found = query.where(
-        Conflict.state_id == txn.state.id, Conflict.status == "open", Conflict.kind == "kept-write"
-    )
-    return [
-        (
-            conflict,
-            run,
-            moves.spread(
-                ledger.moves_since(txn.db, run.state_id, run.base_version), AddressSet.parse(run.scope)
-            ),
-        )
-        for conflict, run in txn.db.execute(found).all()
+def close_forgotten(txn: Txn, addresses: AddressSet) -> None:
+    found = [
+        each for each in closable(txn, Cause.NOTHING_UNOWNED) if addresses.overlapping(parse(each.address))
     ]
+    today, forgotten = Today(txn, found), AddressSet.parse(row.address for row in txn.rows(Forgotten))
+    settled = [
+        each
+        for each in found
+        if all(
+            forgotten.covers(e.address)
+            for part in today.standing(each).unowned
+            for e in txn.tfstate.live(part)
+        )
+    ]
+    close(txn, settled, "It was forgotten.", today)
 
 
 def require_unblocked(txn: Txn, project: str, scope: AddressSet) -> None:
     """A kept write also stops whoever has since been given a part of its run's scope."""
     blocking = open_ones(txn, Conflict.project == project, Conflict.kind.in_(BLOCKING))
     blocking += [conflict for conflict, _, reach in kept_writes(txn) if scope.overlaps(reach)]
-    for conflict in blocking:
+    if blocking:
+        conflict, *rest = dict.fromkeys(blocking)
+        row = Today(txn, [conflict]).row(conflict)
+        commands = "\n  ".join(["To end it, run one of:", *row.commands])
+        more = (
+            [f"Then end {', '.join(f'#{each.id}' for each in rest)} too: see `polystate conflicts`."]
+            if rest
+            else []
+        )
         raise Refused(
-            f"Conflict #{conflict.id} ({conflict.kind}) blocks {project}'s applies: {conflict.detail}",
-            "\n  ".join([f"{NOTHING_CHANGED}\nTo end it, run one of:", *_commands(txn, conflict)]),
+            f"Conflict #{conflict.id} ({conflict.kind}) blocks {project}'s applies: {row.detail}",
+            "\n".join([NOTHING_CHANGED, commands, *more]),
         )
 
 
@@ -168,29 +212,3 @@ def find(txn: Txn, conflict_id: int) -> Conflict:
     raise NotFound(
         f"State {txn.state.name} has no conflict {conflict_id}.", "`polystate conflicts` lists them."
     )
-
-
-def listing(stack: Stack, state_id: int, asked: ConflictFilter) -> list[ConflictRow]:
-    query = (
-        select(Conflict).where(Conflict.state_id == state_id).order_by(Conflict.id.desc()).limit(asked.limit)
-    )
-    if asked.status != "all":
-        query = query.where(Conflict.status == asked.status)
-    if asked.before:
-        query = query.where(Conflict.id < asked.before)
-    with reading(stack, state_id, contents=False) as txn:
-        return [as_row(txn, conflict) for conflict in txn.db.scalars(query)]
-
-
-def how_to_resolve(txn: Txn, conflict: Conflict) -> str:
-    return f"polystate admin resolve {conflict.id} --state {txn.state.name} --note TEXT"
-
-
-def _commands(txn: Txn, conflict: Conflict) -> list[str]:
-    return [*conflict.commands, how_to_resolve(txn, conflict)] if conflict.status == "open" else []
-
-
-def as_row(txn: Txn, conflict: Conflict) -> ConflictRow:
-    fields = {name: getattr(conflict, name, None) for name in ConflictRow.__struct_fields__}
-    fields |= {"projects": [side["project"] for side in conflict.sides], "commands": _commands(txn, conflict)}
-    return msgspec.convert(fields, ConflictRow)

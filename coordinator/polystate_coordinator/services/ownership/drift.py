@@ -7,7 +7,7 @@ from datetime import timedelta
 from sqlalchemy import func, select
 
 from polystate_coordinator.records import Claim, Drift, DriftCheck, Project, Run
-from polystate_coordinator.services.base.transactions import Txn, reading
+from polystate_coordinator.services.base.transactions import SYSTEM, Txn, reading
 from polystate_coordinator.services.ownership import claims
 from polystate_coordinator.stack import Stack
 from polystate_core.addresses import Address, AddressSet, parse
@@ -102,4 +102,5 @@ def tell_overdue(txn: Txn) -> None:
     for project in txn.db.scalars(overdue).all():
         _check_of(txn, project.id).overdue_told = True
         detail = "No plan has checked it for drift lately. In its repo, run: polystate plan -refresh-only"
-        txn.audit("drift.overdue", detail, project=project.name)
+        with txn.acting_as(SYSTEM):
+            txn.audit("drift.overdue", detail, project=project.name)

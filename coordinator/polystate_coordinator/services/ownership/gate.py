@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from polystate_coordinator.records import Forgotten, State, Version
 from polystate_coordinator.services.base.transactions import Txn
-from polystate_coordinator.services.ownership import claims, conflicts, ejections, shares
+from polystate_coordinator.services.ownership import claims, conflict_facts, ejections, shares
 from polystate_core.addresses import AddressSet, parse
 from polystate_core.errors import BrokenState
 from polystate_core.rules import gate
@@ -58,11 +58,11 @@ def _situation(txn: Txn, forgotten: AddressSet, roots: Collection[str] | None) -
 
 
 def _kept(txn: Txn) -> Iterator[KeptWrite]:
-    for conflict, run, scope in conflicts.kept_writes(txn):
+    for conflict, run, scope in conflict_facts.kept_writes(txn):
         owners = claims.owners(txn, scope.roots)
         claimed = AddressSet(owners)
         parts = [*scope, *(entry.address for entry in txn.tfstate.within(scope).values() if entry.is_live)]
         whose = {part: owners[found[0]].project for part in parts if (found := claimed.overlapping(part))}
         yield KeptWrite(
-            run.id, run.project.name, conflicts.how_to_resolve(txn, conflict), run.project.retired, whose
+            run.id, run.project.name, conflict_facts.how_to_resolve(txn, conflict), run.project.retired, whose
         )

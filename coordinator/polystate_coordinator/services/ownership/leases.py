@@ -1,6 +1,6 @@
 """The locks that runs hold, and what happens when one stops answering."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache, partial
 from itertools import islice
@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, exists, func, select
 from polystate_coordinator.records import Process, Project, Run, Token
 from polystate_coordinator.records.runs import run_label
 from polystate_coordinator.services.base import jobs, tallies
-from polystate_coordinator.services.base.transactions import Txn
+from polystate_coordinator.services.base.transactions import SYSTEM, Txn
 from polystate_coordinator.stack import Stack
 from polystate_core.addresses import Address, AddressSet
 from polystate_core.errors import Locked
@@ -19,6 +19,8 @@ from polystate_core.rules.locks import Locks, Writer
 from polystate_core.rules.runs import ACTIVE, LOST, MAY_COMMIT, when_cut_off
 from polystate_core.wire import RunStatus
 from polystate_core.wording import NOTHING_CHANGED
+
+AND_MORE = "more, which `polystate runs --active` lists"
 
 _MOST_NAMED = 10
 _NEVER = datetime.fromtimestamp(0, UTC)
@@ -46,7 +48,9 @@ def _writers(txn: Txn, *conditions: ColumnElement[bool]) -> list[Writer]:
         .where(Run.state_id == txn.state.id, Run.writes, *conditions)
     )
     found = (
-        Writer(number, status, _locks(run_id, name, *held), f"{run_label(name, run_id, actor)}, {status}")
+        Writer(
+            number, status, _locks(run_id, name, *held), f"{run_label(name, run_id, actor)}, {status}", actor
+        )
         for number, status, actor, run_id, name, *held in txn.db.execute(query)
     )
     # Not by the database, which would then walk all of the state's runs in that order.
@@ -66,14 +70,16 @@ def answering_writers(txn: Txn) -> list[Locks]:
     return writers(txn, Run.status == "running", Run.heartbeat_at >= _cutoff(txn))
 
 
+def seconds(txn: Txn) -> float:
+    """The setting may have been lowered since a run began, or be lower in this process."""
+    longest = select(func.max(Run.lease_seconds)).filter_by(state_id=txn.state.id)
+    return max(txn.stack.settings.lease_seconds, txn.db.scalar(longest.where(Run.status.in_(ACTIVE))) or 0)
+
+
 def _cutoff(txn: Txn) -> datetime:
     """A run that has been silent since before this has lost its lease."""
     if txn.cutoff is None:
-        # The setting may have been lowered since a run began, or be lower in this process.
-        longest = select(func.max(Run.lease_seconds)).filter_by(state_id=txn.state.id)
-        lease = max(
-            txn.stack.settings.lease_seconds, txn.db.scalar(longest.where(Run.status.in_(ACTIVE))) or 0
-        )
+        lease = seconds(txn)
         seen = txn.db.scalars(select(Process.seen_at).filter_by(role="coordinator")).all()
         txn.cutoff = (
             txn.now - timedelta(seconds=lease) if pulses.are_trusted(seen, txn.now, lease) else _NEVER
@@ -87,9 +93,14 @@ def line(txn: Txn) -> list[Writer]:
     return _writers(txn, stands, Run.heartbeat_at >= _cutoff(txn))
 
 
+def blockers(writers: list[Writer], run: Run) -> Iterator[Writer]:
+    return locks.in_the_way(writers, locks_of(run), run.number, writes=run.writes)
+
+
 def in_the_way(writers: list[Writer], run: Run) -> list[str]:
-    found = locks.in_the_way(writers, locks_of(run), run.number, writes=run.writes)
-    return [writer.words for writer in islice(found, _MOST_NAMED)]
+    """For a poll, which has no time to count them all."""
+    words = [writer.words for writer in islice(blockers(writers, run), _MOST_NAMED + 1)]
+    return words[:_MOST_NAMED] + [AND_MORE] * (len(words) > _MOST_NAMED)
 
 
 def waits_for(txn: Txn, run: Run) -> list[str]:
@@ -128,14 +139,16 @@ def _supersede(txn: Txn, statuses: Iterable[RunStatus], is_hit: Callable[[Locks]
             run.superseded = True
 
 
-def lapse(txn: Txn) -> None:
+def lapse(txn: Txn, revoker: str = SYSTEM) -> None:
     """End the runs that have fallen silent, and those whose token was revoked."""
     revoked = exists().where(Token.id == Run.token_id, Token.revoked_at.is_not(None))
     cutoff = _cutoff(txn)
     query = select(Run).filter_by(state_id=txn.state.id)
     found = txn.db.scalars(query.where(Run.status.in_(ACTIVE), (Run.heartbeat_at < cutoff) | revoked))
     for run in sorted(found, key=lambda each: each.number):
-        end(txn, run, when_cut_off(run.status, is_silent=run.heartbeat_at < cutoff))
+        is_silent = run.heartbeat_at < cutoff
+        with txn.acting_as(SYSTEM if is_silent else revoker):
+            end(txn, run, when_cut_off(run.status, is_silent=is_silent))
 
 
 def end(txn: Txn, run: Run, status: RunStatus) -> None:

@@ -4,9 +4,9 @@ import msgspec
 
 from polystate_coordinator.records import Conflict, Output, Project
 from polystate_coordinator.services.base.transactions import Txn
-from polystate_coordinator.services.ownership import conflicts, publishing
+from polystate_coordinator.services.ownership import conflict_facts, conflicts, publishing
 from polystate_core import jsontext
-from polystate_core.rules.conflicts import Cause
+from polystate_core.rules.conflicts import Cause, clash_in_words, way_to_end_clash
 from polystate_core.state import patches
 from polystate_core.state.patches import Patch
 from polystate_core.state.slices import Private
@@ -56,7 +56,7 @@ def _follow_clash(txn: Txn, name: str, writers: list[str]) -> None:
         "output-clash",
         address,
         project=None,
-        sides=[conflicts.party_of(txn, each) for each in writers],
-        detail=f"{', '.join(writers)} all write {address}. Each reads its own; the shared file holds {writers[0]}'s.",
-        commands=[f"polystate apply  # in {writers[-1]}'s repo, after renaming the output"],
+        sides=[conflict_facts.party_of(txn, each) for each in writers],
+        detail=clash_in_words(address, writers),
+        commands=[way_to_end_clash(writers)],
     )

@@ -1,5 +1,6 @@
 """Publishing a share's outputs, and flagging or withdrawing them when they no longer hold."""
 
+import re
 from collections.abc import Collection, Iterable
 
 import msgspec
@@ -12,6 +13,7 @@ from polystate_core.rules import outputs
 from polystate_core.shares import export_name, read_export
 from polystate_core.state import objects
 from polystate_core.state.statefile import StateFile
+from polystate_core.wire import NAME_PATTERN
 
 _MOST_NAMED = 20
 
@@ -74,7 +76,10 @@ def _announce_end(txn: Txn, share: Share, why: str) -> None:
 
 def _announce(txn: Txn, share: Share, what: str, users: list[str], run: str | None = None) -> None:
     detail = f"{what} Used by {', '.join(users)}." if users else what
-    txn.audit("share.changed", detail, project=share.project.name, address=share.address, run=run)
+    named = [user for user in users if re.match(NAME_PATTERN, user)]  # unowned objects can be users too
+    txn.audit(
+        "share.changed", detail, project=share.project.name, address=share.address, run=run, others=named
+    )
 
 
 def follow_claims(txn: Txn, roots: Iterable[str]) -> None:

@@ -54,6 +54,7 @@ def grant(txn: Txn, project: Project, checkout: Checkout, scope: AddressSet, *, 
     asked, recorded = _asked(checkout, scope), of(txn, project)
     notes = []
     for address, grants in asked.items():
+        before = recorded[address].grants if address in recorded else []
         if address not in recorded:
             allowed = grants if explicit else project.former_grants.get(address, grants)
             grants = [each for each in grants if each in allowed]
@@ -63,7 +64,8 @@ def grant(txn: Txn, project: Project, checkout: Checkout, scope: AddressSet, *, 
         else:
             continue
         notes.append(f"{address} is shared with {', '.join(grants) or 'nobody'}.")
-        txn.audit("share.granted", notes[-1], project=project.name, address=address)
+        others = _regranted(txn, address, before, grants)
+        txn.audit("share.granted", notes[-1], project=project.name, address=address, others=others)
         if grants != asked[address]:
             notes.append(
                 "Those are the grants that it had before. To give the manifest's, run: polystate register"
@@ -71,15 +73,16 @@ def grant(txn: Txn, project: Project, checkout: Checkout, scope: AddressSet, *, 
     for address, share in recorded.items():
         # The row stays, with no grant, so that an old branch's apply cannot share it again.
         if explicit and share.grants and address not in asked and scope.covers(parse(address)):
-            share.grants = []
+            others, share.grants = _regranted(txn, address, share.grants, []), []
             notes.append(f"{address} is no longer shared.")
-            txn.audit("share.revoked", project=project.name, address=address)
+            txn.audit("share.revoked", project=project.name, address=address, others=others)
     return notes
 
 
 def record(txn: Txn, project: Project, address: str, grants: list[str]) -> None:
     """For an admin, who needs no checkout of the owner."""
     share = find(txn, [address]).get(address)
+    others = _regranted(txn, address, share.grants if share else [], grants)
     if share is None:
         txn.db.add(Share(state_id=txn.state.id, project=project, address=address, grants=grants))
     elif share.grants == grants:
@@ -87,7 +90,14 @@ def record(txn: Txn, project: Project, address: str, grants: list[str]) -> None:
     else:
         share.grants = grants
     words = f"{address} is shared with {', '.join(grants) or 'nobody'}."
-    txn.audit("share.granted", words, project=project.name, address=address)
+    txn.audit("share.granted", words, project=project.name, address=address, others=others)
+
+
+def _regranted(txn: Txn, address: str, before: list[str], after: list[str]) -> list[str]:
+    """The projects that gain or lose a grant: those that are named, and the users among everyone."""
+    changed = {*before} ^ {*after}
+    users = dependents(txn, address) if shares.EVERYONE in changed else []
+    return sorted({*changed, *users} - {shares.EVERYONE})
 
 
 def secrets_lost(txn: Txn, project: Project, checkout: Checkout, scope: AddressSet) -> Iterator[Loss]:

@@ -31,7 +31,7 @@ def in_the_way(stack: Stack, run: Run) -> list[str]:
     time.sleep(hold)
     line = _line(stack, run.state_id, is_crowded=hold > 0)
     # A writer that is still there may have stopped delaying a plan, by what its own plan leaves alone.
-    if run.writes and run.waiting_for and line.words.issuperset(run.waiting_for):
+    if run.writes and run.waiting_for and line.words.issuperset({*run.waiting_for} - {leases.AND_MORE}):
         return run.waiting_for
     return leases.in_the_way(line.writers, run) or (line.barred if run.writes else [])
 

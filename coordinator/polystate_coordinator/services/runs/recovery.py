@@ -7,12 +7,21 @@ from polystate_coordinator.services.access.access import Caller
 from polystate_coordinator.services.base import ledger
 from polystate_coordinator.services.base.transactions import Txn, changing, reading
 from polystate_coordinator.services.history import shared_file, versions
-from polystate_coordinator.services.ownership import claims, conflicts, gate, leases, projects
+from polystate_coordinator.services.ownership import (
+    claims,
+    conflict_facts,
+    conflict_rows,
+    conflicts,
+    gate,
+    leases,
+    projects,
+)
 from polystate_coordinator.services.runs import lost_runs, merging, runs, writes
 from polystate_coordinator.stack import Stack
 from polystate_core.addresses import AddressSet
 from polystate_core.errors import Invalid, NotFound, WrongMoment
 from polystate_core.listings import ConflictRow
+from polystate_core.rules import conflicts as conflict_rules
 from polystate_core.rules import gate as gate_rules
 from polystate_core.rules import runs as run_rules
 from polystate_core.rules.conflicts import KINDS, Cause
@@ -99,7 +108,7 @@ def _fetch(stack: Stack, state_id: int, run_id: str) -> dict[str, bytes]:
 
 def _find(txn: Txn, run_id: str, project: str, *, by_heir: bool) -> Run:
     """A project that has been given a part of a run's scope may merge its write too."""
-    for _, run, scope in conflicts.kept_writes(txn) if by_heir else ():
+    for _, run, scope in conflict_facts.kept_writes(txn) if by_heir else ():
         if run.id == run_id:
             owners = claims.owners(txn, scope.roots)
             if scope.overlaps(address for address, owner in owners.items() if owner.project == project):
@@ -145,10 +154,13 @@ def _recover(
     return versions.as_changes(txn, summary, before, notes)
 
 
-def resolve(stack: Stack, state_id: int, actor: str, conflict_id: int, note: str) -> ConflictRow:
+def resolve(
+    stack: Stack, state_id: int, actor: str, conflict_id: int, note: str, shown: str | None = None
+) -> ConflictRow:
     """Close any conflict, and leave the state as it is."""
     with changing(stack, state_id, actor) as txn:
         conflict = conflicts.find(txn, conflict_id)
+        gate_rules.require_as_shown(conflict_rules.facts(*conflict_rows.describe(txn, [conflict])), shown)
         if conflict.status == "open" and KINDS[conflict.kind].needs_note and not note:
             raise WrongMoment(
                 f"Conflict {conflict_id} stands for a write that may be the only record of live objects.",
@@ -161,7 +173,7 @@ def resolve(stack: Stack, state_id: int, actor: str, conflict_id: int, note: str
                 close(txn, runs.find(txn, conflict.subject), "resolved", note)
         elif conflict.status == "open":
             conflicts.close(txn, [conflict], note)
-        return conflicts.as_row(txn, conflict)
+        return conflict_rows.describe(txn, [conflict])[0]
 
 
 def close(txn: Txn, run: Run, how: str, note: str) -> None:

@@ -12,10 +12,10 @@ from polystate_coordinator.records import Run, State, Upload, now
 from polystate_coordinator.services.access import access
 from polystate_coordinator.services.access.access import Caller
 from polystate_coordinator.services.base import pulse
-from polystate_coordinator.services.base.transactions import Txn, changing, reading
+from polystate_coordinator.services.base.transactions import Txn, changing
 from polystate_coordinator.services.history import adoption, shared_file
 from polystate_coordinator.services.ownership import claims, conflicts, leases, projects
-from polystate_coordinator.services.runs import outcomes, permits, polls, previews
+from polystate_coordinator.services.runs import outcomes, permits, polls, run_rows
 from polystate_coordinator.services.runs.checked_request import CheckedRequest
 from polystate_coordinator.stack import Stack
 from polystate_core.errors import (
@@ -29,7 +29,7 @@ from polystate_core.errors import (
     Unavailable,
     WrongMoment,
 )
-from polystate_core.listings import Party, PreviewRow, RunFilter, RunRow
+from polystate_core.listings import Party, RunRow
 from polystate_core.rules import runs as run_rules
 from polystate_core.wire import Changes, Outcome, Permit, RunRequest, RunState
 from polystate_core.wording import NOTHING_CHANGED
@@ -253,7 +253,7 @@ def unlock(stack: Stack, state_id: int, actor: str, run_id: str) -> RunRow:
         elif run.status != "unlocked":
             raise WrongMoment(f"Run {run.id} is {run.status}, so it holds no lock.")
     _let_go(stack, txn.state, run)
-    return _row(run, [])
+    return run_rows.plain(run)
 
 
 def _let_go(stack: Stack, state: State, run: Run) -> None:
@@ -269,28 +269,3 @@ def find(txn: Txn, run_id: str, project: str | None = None) -> Run:
             return run
     whose = f"Project {project}" if project else f"State {txn.state.name}"
     raise NotFound(f"{whose} has no run {run_id}.", "`polystate runs` lists them.")
-
-
-def listing(stack: Stack, state_id: int, asked: RunFilter) -> list[RunRow]:
-    query = select(Run).where(Run.state_id == state_id).order_by(Run.number.desc()).limit(asked.limit)
-    if asked.active:
-        query = query.where(Run.status.in_(run_rules.ACTIVE))
-    if asked.project:
-        query = query.where(Run.project.has(name=asked.project))
-    if asked.before:
-        query = query.where(Run.number < asked.before)
-    with reading(stack, state_id, contents=False) as txn:
-        found = txn.db.scalars(query).all()
-        consumers = previews.of_plans(
-            txn, [run.id for run in found if (run.mode, run.status) == ("plan", "done")]
-        )
-        waiting = [run for run in found if run.status == "waiting"]
-        line = leases.line(txn) if waiting else []
-        for run in waiting:  # a poll records nothing
-            run.waiting_for = leases.in_the_way(line, run) or run.waiting_for
-        return [_row(run, consumers.get(run.id, [])) for run in found]
-
-
-def _row(run: Run, consumers: list[PreviewRow]) -> RunRow:
-    fields = {name: getattr(run, name) for name in RunRow.__struct_fields__ if name != "consumers"}
-    return msgspec.convert(fields | {"project": run.project.name, "consumers": consumers}, RunRow)
