@@ -1,60 +1,65 @@
-"""Pages on what is happening and what has happened: runs, the audit trail and jobs."""
-
-from datetime import UTC, datetime
+"""Pages on what is happening and what has happened: runs and the audit trail."""
 
 from flask import Blueprint, request
 
-from polystate_coordinator.console import frame
-from polystate_coordinator.services.base import audit, jobs, pulse
-from polystate_coordinator.services.runs import runs
+from polystate_coordinator.console import frame, session
+from polystate_coordinator.services.base import audit
 from polystate_coordinator.web import current_stack
-from polystate_core.errors import Invalid
-from polystate_core.listings import JobFilter, RunFilter
+from polystate_core.errors import Invalid, NotFound, TooLarge
+from polystate_core.listings import RunFilter
+from polystate_core.rules import events
 
 pages = Blueprint("activity", __name__)
 
 
 @pages.get("/states/<state>/runs")
 def run_listing(state: str) -> str:
-    stack, state_id = current_stack(), frame.find_state(state)
-    asked = frame.page_filter(RunFilter, active=False)
-    active = runs.listing(stack, state_id, RunFilter(limit=10000, project=asked.project, active=True))
+    view, asked = frame.view(state), frame.page_filter(RunFilter, active=False)
+    active = view.runs(RunFilter(limit=10000, project=asked.project, active=True))
     return frame.render(
         "runs",
         state,
         project=asked.project,
-        active=active[::-1],  # in the order of the queue
-        runs=frame.newest_first(runs.listing(stack, state_id, asked), "number"),
+        active=frame.numbered(active[::-1]),  # in the order of the queue
+        runs=frame.newest_first(view.runs(asked), "number"),
     )
+
+
+@pages.get("/states/<state>/runs/<run>")
+def run(state: str, run: str) -> str:
+    found = frame.view(state).runs(frame.fields(RunFilter, {}, id=run))
+    if not session.viewer().sees_all:
+        return frame.render("run", state, id=run, runs=found)
+    told = audit.search(current_stack(), frame.page_filter(audit.Search, state=state, run=run))
+    if not (found or told):
+        raise NotFound(f"State {state} has no run {run}.", "Old runs are not kept.")
+    return frame.render("run", state, id=run, runs=found, events=frame.newest_first(told, "id"))
 
 
 @pages.get("/audit")
 @pages.get("/states/<state>/audit")
-def trail(state: str | None = None) -> str | tuple[str, int]:
+def trail(state: str | None = None) -> tuple[str, int]:
+    session.require_auditor()
     if state:
         frame.find_state(state)
+    kinds = [*events.FAMILIES, *events.KINDS]
     try:
-        asked = frame.page_filter(audit.Search, state=state, since=_moment("since"), until=_moment("until"))
+        since, until = _period("since"), _period("until")
+        asked = frame.page_filter(
+            audit.Search, state=state, since=since and since.start, until=until and until.end
+        )
         found = audit.search(current_stack(), asked)
-    except Invalid as problem:
-        return frame.render("audit", state, problem=problem), problem.status
-    return frame.render("audit", state, events=frame.newest_first(found, "id"))
+    except (Invalid, TooLarge) as problem:
+        return frame.render("audit", state, kinds=kinds, problem=problem), problem.status
+    return frame.render("audit", state, kinds=kinds, events=frame.newest_first(found, "id")), 200
 
 
-def _moment(name: str) -> datetime | None:
+def _period(name: str) -> events.Period | None:
     if not (text := request.args.get(name, "").strip()):
         return None
     try:
-        moment = datetime.fromisoformat(text)
-        # A browser's date field carries no zone, and its label says UTC.
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return events.period(
+            text, is_local=False
+        )  # a browser's date field carries no zone, and its label says UTC
     except (ValueError, OverflowError):
         raise Invalid(f"`{name}` is not a time.", "Write it like 2031-05-17T09:30.") from None
-
-
-@pages.get("/jobs")
-def job_listing() -> str:
-    failing = request.args.get("show") != "all"
-    found = jobs.listing(current_stack(), frame.page_filter(JobFilter, failing=failing))
-    trouble = pulse.trouble_with_workers(current_stack())
-    return frame.render("jobs", failing=failing, trouble=trouble, jobs=frame.newest_first(found, "id"))

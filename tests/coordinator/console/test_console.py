@@ -1,63 +1,14 @@
 """The console, in Chromium."""
 
 import json
-import os
 import re
-import shutil
-from contextlib import suppress
 
 import pytest
 import requests
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from polystate_core.errors import Refused
+from tests.support.pages import MARKUP, follow, press
 from tests.support.simulated import tfstate
-
-MARKUP = '<img src=x onerror="document.title=1">'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
-    program = next(filter(None, map(shutil.which, names)), None)
-    assert program, "Install Chromium, or name it in CHROMIUM."
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        )
-
-
-@pytest.fixture
-def sign_in(browser):
-    context, troubles = browser.new_context(), []
-
-    def signed_in(coordinator, token=None):
-        page = context.new_page()
-        page.on(
-            "console", lambda message: "Content Security" in message.text and troubles.append(message.text)
-        )
-        page.on(
-            "request", lambda request: request.url.startswith(coordinator.url) or troubles.append(request.url)
-        )
-        page.goto(coordinator.url)
-        page.get_by_label("Admin or auditor token").fill(token or coordinator.admin_token)
-        with page.expect_navigation():
-            page.keyboard.press("Enter")
-        return page
-
-    yield signed_in
-    context.close()
-    assert troubles == []
-
-
-@pytest.fixture
-def disputed(prod):
-    prod.project("proxy").apply({"module.proxy": 3})
-    with suppress(Refused):
-        prod.project("nexus", origin={"branch": MARKUP, "ci_url": "javascript:alert(1)"}).register(
-            ["module.proxy"]
-        )
-    return prod
 
 
 def test_empty_console_says_what_to_do(coordinator, sign_in):
@@ -66,7 +17,7 @@ def test_empty_console_says_what_to_do(coordinator, sign_in):
 
     coordinator.new_state("prod")
     page.reload()
-    for tab in ("Ownership", "Conflicts", "Leftovers", "Drift", "Runs", "Audit trail", "Jobs"):
+    for tab in ("Ownership", "Uses", "Conflicts", "Leftovers", "Drift", "Runs", "Audit trail", "Jobs"):
         page.get_by_role("navigation", name="Pages").get_by_role("link", name=tab).click()
         expect(page.get_by_role("heading", level=1)).to_contain_text(re.compile(tab, re.IGNORECASE))
 
@@ -77,9 +28,8 @@ def test_admin_assigns_a_disputed_module_and_users_text_stays_text(disputed, sig
     expect(page.locator("main")).to_contain_text(MARKUP)
     assert page.locator("main img, a[href^=javascript]").count() == 0
 
-    page.get_by_role("link", name="Assign").click()
-    page.get_by_label("New owner").select_option("nexus")
-    page.get_by_role("button", name="Assign").click()
+    press(page, "Assign…")
+    press(page, "Assign")
 
     expect(page.get_by_role("heading", level=1)).to_contain_text("nexus")
     assert (disputed.owners(), disputed.conflicts()) == ({"module.proxy": "nexus"}, [])
@@ -125,7 +75,7 @@ def test_map_of_100_projects_is_in_proportion_and_searchable(make_prod, sign_in)
     page.get_by_role("searchbox").fill("module.m42.terraform_data.this[0]")
     page.keyboard.press("Enter")
     expect(page.locator("tbody tr")).to_have_count(1)
-    page.get_by_role("table").get_by_role("link", name="team-42").click()
+    follow(page, "team-42")
     expect(page.locator("main")).to_contain_text("module.m42.terraform_data.this[0]")
 
 
@@ -150,10 +100,10 @@ def test_auditor_changes_nothing_and_revoking_ends_the_sign_in(disputed, sign_in
     expect(page.get_by_role("heading", level=1)).to_have_text("Sign in")
 
 
-def test_forged_form_and_a_projects_token_are_refused(disputed, sign_in):
+def test_forged_form_and_a_wrong_token_are_refused(disputed, sign_in):
     coordinator = disputed.coordinator
-    page = sign_in(coordinator, coordinator.token("apply", "prod", "proxy"))
-    expect(page.get_by_role("alert")).to_contain_text("Only admins and auditors")
+    page = sign_in(coordinator, "pst_wrong")
+    expect(page.get_by_role("alert")).to_contain_text("unknown, expired or revoked")
 
     page = sign_in(coordinator)
     forged = page.request.post(
@@ -177,20 +127,30 @@ def test_every_page_needs_a_sign_in(disputed):
         replies = [requests.get(url, allow_redirects=False)] if "GET" in rule.methods else []
         if "POST" in rule.methods:
             assert requests.post(url, allow_redirects=False).status_code == 403, rule
-            replies.append(visitor.post(url, form, allow_redirects=False))
+            assert "You were signed out" in visitor.post(url, form, allow_redirects=False).text, rule
         for reply in replies:
             assert reply.status_code == 303, rule
             assert reply.headers["Location"].startswith("/console/sign-in"), rule
 
 
 def test_behind_a_tls_proxy_the_cookie_is_secure_and_the_policy_strict(make_coordinator):
-    url = make_coordinator(POLYSTATE_PROXIES=1).url
+    coordinator = make_coordinator(POLYSTATE_PROXIES=1)
+    url = coordinator.url
     proxied = {"X-Forwarded-Proto": "https", "X-Forwarded-Host": "state.example.com"}
 
-    headers = requests.get(f"{url}/console/sign-in", headers=proxied).headers
+    page = requests.get(f"{url}/console/sign-in", headers=proxied)
+    form = {
+        "form_token": re.search(r'name="form_token" value="(\w+)"', page.text)[1],
+        "token": coordinator.admin_token,
+    }
+    cookie = {"Cookie": page.headers["Set-Cookie"].partition(";")[0]}
+    headers = requests.post(page.url, form, headers=proxied | cookie, allow_redirects=False).headers
 
     assert re.fullmatch(
         r"__Host-polystate=\S+; Secure; HttpOnly; Path=/; SameSite=Lax", headers["Set-Cookie"]
+    )
+    assert re.fullmatch(
+        r"__Host-polystate-forms=\S+; Secure; HttpOnly; Path=/; SameSite=Lax", page.headers["Set-Cookie"]
     )
     assert headers["Content-Security-Policy"].startswith("default-src 'none'")
     assert "Strict-Transport-Security" in headers
@@ -205,12 +165,14 @@ def test_assigning_a_part_of_a_used_share_asks_for_consent(prod, sign_in):
     part, page = "module.base.terraform_data.this", sign_in(prod.coordinator)
     page.goto(f"{prod.coordinator.url}/console/states/prod/assign?address={part}&project=proxy")
 
-    page.get_by_role("button", name="Assign").click()
+    expect(page.get_by_label("If you go ahead")).to_contain_text(
+        "takes away module.base, which is used by proxy"
+    )
+    press(page, "Assign")
     expect(page.get_by_role("alert")).to_contain_text("would take away module.base, which is used by proxy")
     assert part not in prod.owners()
     page.get_by_label("--allow-dependents").check()
-    with page.expect_navigation():
-        page.get_by_role("button", name="Assign").click()
+    press(page, "Assign")
 
     assert prod.owners()[part] == "proxy"
 
