@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from polystate_core.findings import Finding, Report
     from polystate_core.listings import (
         Assignment,
+        Blocker,
         CheckRow,
         ConflictRow,
         DriftRow,
@@ -64,6 +65,7 @@ __all__ = [
     "Assignment",
     "AuditFilters",
     "BindingRow",
+    "Blocker",
     "Change",
     "Changes",
     "CheckRow",

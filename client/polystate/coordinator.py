@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar, Unpack, overload
 
 import msgspec
 
+from polystate import _credentials
 from polystate._http import ci_identity
 from polystate._http.transport import Exchange, Transport
 from polystate.filters import AuditFilters, HistoryFilters, JobFilters, RunFilters
@@ -20,7 +21,7 @@ from polystate_core.logins import BindingRow, LoggedIn, Login, NewBinding
 from polystate_core.protocol import lowered, needs_newer
 from polystate_core.rules.pending import in_order
 from polystate_core.webhooks import IssuedWebhook, NewWebhook, WebhookRow
-from polystate_core.wire import Changes, RunRequest, checked_name
+from polystate_core.wire import Changes, RunRequest, checked_name, checked_pattern
 
 DEFAULT_URL = "http://127.0.0.1:8470"
 
@@ -37,12 +38,8 @@ class Coordinator:
 
     def __init__(self, url: str, token: str) -> None:
         self._transport = Transport(url)
-        self._token = token.strip().removeprefix("\ufeff").strip()
-        if not re.fullmatch(r"[ -~]*", self._token):
-            raise Unauthenticated(
-                "The token holds a line break or another character that no token has.",
-                "Set POLYSTATE_TOKEN to the token alone.",
-            )
+        self._token = _checked_token(token, "Set POLYSTATE_TOKEN to the token alone.")
+        self._uses_stored = False
         self._logs_in_to: tuple[str | None, str | None] | None = None
         self._login_ends = 0.0
         self._barred = ""
@@ -56,11 +53,15 @@ class Coordinator:
         url: str | None = None,
         token: str | None = None,
     ) -> Self:
-        """The coordinator at POLYSTATE_URL. With no POLYSTATE_TOKEN, a CI job logs in to `project`."""
+        """The coordinator at POLYSTATE_URL.
+
+        With no POLYSTATE_TOKEN, a CI job logs in to `project`. Anybody else has the token of `polystate login`.
+        """
         url = url or os.environ.get("POLYSTATE_URL", "").strip() or DEFAULT_URL
         coordinator = cls(url, token or os.environ.get("POLYSTATE_TOKEN", ""))
         if not coordinator._token and ci_identity.is_available():
             coordinator._logs_in_to = state, project
+        coordinator._uses_stored = not (coordinator._token or coordinator._logs_in_to)
         return coordinator
 
     def _own_token(self) -> str:
@@ -69,6 +70,10 @@ class Coordinator:
             login = self.call("POST", "/v1/login", asked, reply=LoggedIn, token="")
             self._token, self._barred = login.token, login.note
             self._login_ends = time.monotonic() + login.expires_in / 2
+        if (
+            self._uses_stored and not self._token
+        ):  # only now, so that a damaged file stops nothing that is offline
+            self._token = _checked_token(_credentials.token_for(self.url), "Run `polystate login` again.")
         return self._token
 
     @property
@@ -132,6 +137,19 @@ class Coordinator:
         )
         try:
             content = self._transport.send(exchange) if body is None else self._send(exchange, body)
+        except Invalid:
+            if "run" in exchange.query and self.protocol < 2:
+                raise needs_newer("Searching by run") from None
+            raise
+        except Unauthenticated as failure:
+            if token is not None or not self._uses_stored:
+                raise
+            advice = (
+                f"It is the one that is stored for {self.url}. Ask an admin for a new one, and run: polystate login"
+                if self._token
+                else f"None is stored for {self.url}. Run `polystate login`.\n{failure.remedy}"
+            )
+            raise Unauthenticated(failure.message, advice) from None
         except Refused as refusal:
             if self._barred and _needs_apply_role(path, body):
                 raise Refused(
@@ -188,7 +206,10 @@ class Coordinator:
     def projects(self, state: str, *, pending: bool = False) -> list[rows.ProjectRow]:
         """With `pending`, those that need a plan, in the order in which to apply them."""
         found = self.call("GET", f"{state_path(state)}/projects", reply=list[rows.ProjectRow])
-        return in_order(found) if pending else found
+        if not pending:
+            return found
+        lacks_owners = {at for row in found for at in row.uses} - {at for row in found for at in row.claims}
+        return in_order(found, self.owners(state) if lacks_owners else [])
 
     def drift(self, state: str) -> list[rows.DriftRow]:
         with self._since(2, "The listing of drift"):
@@ -221,6 +242,14 @@ class Coordinator:
     def job(self, job_id: int) -> rows.JobRow:
         return _with_outcome(self.call("GET", f"/v1/jobs/{job_id}", reply=rows.JobRow))
 
+    def retry_job(self, job_id: int) -> rows.JobRow:
+        with self._since(2, "Retrying a job"):
+            return self.call("POST", f"/v1/jobs/{job_id}/retry", reply=rows.JobRow)
+
+    def dismiss_job(self, job_id: int) -> rows.JobRow:
+        with self._since(2, "Dismissing a job"):
+            return _with_outcome(self.call("POST", f"/v1/jobs/{job_id}/dismiss", reply=rows.JobRow))
+
     def states(self) -> list[rows.StateRow]:
         return self.call("GET", "/v1/states", reply=list[rows.StateRow])
 
@@ -252,10 +281,18 @@ class Coordinator:
 
     def create_token(self, asked: rows.NewToken) -> rows.IssuedToken:
         _optional_names(state=asked.state, project=asked.project)
+        for noun, texts in (("state", asked.states), ("project", asked.projects)):
+            for text in texts:
+                checked_pattern(noun, text)
         return self.call("POST", "/v1/tokens", asked, reply=rows.IssuedToken)
 
     def revoke_token(self, token_id: str) -> rows.TokenRow:
         return self.call("DELETE", f"/v1/tokens/{_id('token', token_id)}", reply=rows.TokenRow)
+
+    def revoke_tokens(self, name: str) -> list[rows.TokenRow]:
+        """All that bear this name. Returns those that were not revoked before."""
+        with self._since(2, "Revoking by name"):
+            return self.call("POST", "/v1/revocations", rows.Revocation(name), reply=list[rows.TokenRow])
 
     def assign(self, state: str, asked: rows.Assignment) -> Changes:
         checked_name("project", asked.project)
@@ -306,6 +343,13 @@ class Coordinator:
 
     def remove_webhook(self, webhook_id: int) -> WebhookRow:
         return self.call("DELETE", f"/v1/webhooks/{webhook_id}", reply=WebhookRow)
+
+
+def _checked_token(text: str, remedy: str) -> str:
+    token = text.strip().removeprefix("\ufeff").strip()
+    if not re.fullmatch(r"[ -~]*", token):
+        raise Unauthenticated("The token holds a line break or another character that no token has.", remedy)
+    return token
 
 
 def _with_outcome(job: rows.JobRow) -> rows.JobRow:

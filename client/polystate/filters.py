@@ -17,7 +17,8 @@ class AuditFilters(HistoryFilters, total=False):
     state: str | None
     address: str | None  # events at, under or above it
     actor: str | None
-    kind: str | None
+    kind: str | None  # or a family, such as `claim`
+    run: str | None
     since: datetime | str | None  # with a time zone
     until: datetime | str | None
 

@@ -64,6 +64,11 @@ _COMMANDS = {
         "history": ("listings", "A state's versions"),
         "audit": ("listings", "The audit trail"),
     },
+    "You": {
+        "login": ("login", "Check a token, and store it for this coordinator"),
+        "logout": ("login", "Remove the stored token"),
+        "whoami": ("login", "Show who you are, and what you may do"),
+    },
     "Upkeep": {
         "admin": ("admin", "Manage states, tokens, ownership, webhooks and CI logins"),
         "shim": ("shim", "Write terraform and tofu launchers that go through polystate"),
@@ -78,9 +83,7 @@ _COMMANDS = {
 }
 _BY_NAME = {name: entry for section in _COMMANDS.values() for name, entry in section.items()}
 _INSTEAD = {
-    **dict.fromkeys(
-        ("login", "logout", "metadata", "0.12upgrade", "0.13upgrade"), "Run it with Terraform itself."
-    ),
+    **dict.fromkeys(("metadata", "0.12upgrade", "0.13upgrade"), "Run it with Terraform itself."),
     "force-unlock": "A dead run's locks lapse by themselves. An admin can run `polystate admin unlock RUN`.",
     "query": "It needs the backend, and reads no state. Run it with Terraform, in a folder with no manifest.",
     "env": "Its name is `workspace`.",

@@ -1,5 +1,6 @@
 """The commands that show who owns what, and what happened."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -22,12 +23,25 @@ from polystate_core.listings import (
     RunRow,
     VersionRow,
 )
+from polystate_core.rules.events import Period
 from polystate_core.shares import ALL
 
 T = TypeVar("T")
 
 _project_option = click.option("--project", metavar="NAME", help="Only this project's.")
 _ADDRESSES_SHOWN = 5
+_CSV_FIELDS = ("id", "at", "kind", "actor", "state", "project", "address", "run", "detail")
+
+
+def _whose(state: str) -> str:
+    """A team's token sees only its own projects' rows, so it cannot speak for the state."""
+    sees_all = connect(state).identity().role in ("admin", "auditor")
+    return f"State {state} has" if sees_all else f"Your projects in state {state} have"
+
+
+def _who(actor: str) -> str:
+    """A terminal has no room for a token's id."""
+    return re.sub("#[0-9a-f]+$", "", actor) if sys.stdout.isatty() else actor
 
 
 def _outputs(names: list[str] | None) -> str:
@@ -38,6 +52,7 @@ def _sharing(row: OwnerRow) -> str:
     facts = {
         f"shared ({row.share}) with": row.shared_with,
         "used by": [name + _outputs(row.reads.get(name)) for name in row.used_by],
+        "no longer shared with": row.cut_off,
         "to plan again:": row.needs_plan,
         "offered to": row.offered_to,
     }
@@ -62,12 +77,15 @@ def owners(address: str | None, state: str, as_json: bool) -> None:
         "sharing": _sharing,
     }
     empty = f"Nobody owns {address or 'anything'} in state {state}."
-    show(connect(state).owners(state, address), columns, as_json=as_json, empty=empty)
+    show(
+        connect(state).owners(state, address), columns, as_json=as_json, empty=empty, minor=("repo", "since")
+    )
 
 
 def _standing(row: ProjectRow) -> list[str]:
     flags = {"retired": row.retired, "ejected": bool(row.ejected_by)}
     flags |= {"needs a plan": row.needs_plan, "stale outputs": row.outputs_stale}
+    flags |= {f"{address} no longer shared": True for address in row.lost_shares}
     return [words for words, holds in flags.items() if holds]
 
 
@@ -85,7 +103,17 @@ def projects(state: str, pending: bool, as_json: bool) -> None:
         "owns": lambda row: row.claims,
     }
     rows = connect(state).projects(state, pending=pending)
-    show(rows, columns, as_json=as_json, empty=f"State {state} has no {'pending ' * pending}project.")
+    show(
+        rows,
+        columns,
+        as_json=as_json,
+        empty=lambda: (
+            f"{_whose(state)} nothing pending."
+            if pending
+            else f"State {state} has no project that your token covers."
+        ),
+        minor=("repo", "owns"),
+    )
     for cycle in dict.fromkeys(", ".join(row.cycle) for row in rows if row.cycle):
         say(
             f"These use each other's shares in a cycle: {cycle}. Apply them in turn until none is pending.",
@@ -106,7 +134,7 @@ def drift(state: str, check: bool, as_json: bool) -> None:
         "addresses": lambda row: row.addresses,
     }
     rows = connect(state).drift(state)
-    show(rows, columns, as_json=as_json, empty=f"No project owns anything in state {state}.")
+    show(rows, columns, as_json=as_json, empty=lambda: f"{_whose(state)} no claim, and so no drift.")
     if overdue := sum(row.overdue for row in rows):
         count = tables.count(overdue, "project")
         say(
@@ -114,7 +142,7 @@ def drift(state: str, check: bool, as_json: bool) -> None:
             err=True,
         )
     if check and (drifted := sum(bool(row.addresses) for row in rows)):
-        say(f"State {state} has drift in {tables.count(drifted, 'project')}.", err=True)
+        say(f"{_whose(state)} drift in {tables.count(drifted, 'project')}.", err=True)
         click.get_current_context().exit(Refused.exit_code)
 
 
@@ -128,7 +156,7 @@ def _describe(row: ConflictRow) -> str:
             f"{tables.count(row.count, 'time')}, first {text(row.first_seen)}, last {text(row.last_seen)}",
         )
     ]
-    for side in row.sides:
+    for side in [*row.sides[:1], *row.branches[1:], *row.sides[1:]]:
         origin = {"repo": side.repo, "branch": side.branch, "commit": side.commit, "CI": side.ci_url}
         known = [f"{name} {value}" for name, value in origin.items() if value]
         facts.append(("side", ", ".join([side.project, *known])))
@@ -154,9 +182,9 @@ def conflicts(state: str, everything: bool, check: bool, as_json: bool) -> None:
     elif rows:
         click.echo("\n\n".join(map(_describe, rows)))
     else:
-        say(f"State {state} has no {'' if everything else 'open '}conflict.", err=True)
+        say(f"{_whose(state)} no {'' if everything else 'open '}conflict.", err=True)
     if check and (still_open := sum(row.status == "open" for row in rows)):
-        say(f"State {state} has {tables.count(still_open, 'open conflict')}.", err=True)
+        say(f"{_whose(state)} {tables.count(still_open, 'open conflict')}.", err=True)
         click.get_current_context().exit(Refused.exit_code)
 
 
@@ -180,7 +208,13 @@ def leftovers(state: str, as_json: bool) -> None:
         "due": lambda row: row.due,
         "reason": lambda row: row.reason,
     }
-    show(connect(state).leftovers(state), columns, as_json=as_json, empty=f"State {state} has no leftover.")
+    show(
+        connect(state).leftovers(state),
+        columns,
+        as_json=as_json,
+        empty=lambda: f"{_whose(state)} no leftover.",
+        minor=("reason", "age", "due"),
+    )
 
 
 def _page(rows: Iterable[T], limit: int, cursor: str) -> Iterator[T]:
@@ -220,13 +254,19 @@ def runs(state: str, limit: int, as_json: bool, **filters: Any) -> None:
         "command": lambda row: row.command,
         "status": lambda row: row.status,
         "opened": lambda row: row.created_at,
-        "actor": lambda row: row.actor,
+        "actor": lambda row: _who(row.actor),
         "branch": lambda row: row.branch,
         "waiting for": lambda row: row.waiting_for,
         "previews": _previews,
     }
     rows = connect(state).runs(state, limit=_one_more(limit), **filters)
-    show(_page(rows, limit, "number"), columns, as_json=as_json, empty="No run matches.")
+    show(
+        _page(rows, limit, "number"),
+        columns,
+        as_json=as_json,
+        empty="No run matches.",
+        minor=("number", "branch", "actor", "opened", "command"),
+    )
 
 
 def _changes(row: VersionRow) -> list[str]:
@@ -249,14 +289,24 @@ def history(state: str, limit: int, as_json: bool, **filters: Any) -> None:
         "version": lambda row: row.version,
         "time": lambda row: row.at,
         "kind": lambda row: f"{row.kind} (expired)" if row.expired else row.kind,
-        "actor": lambda row: row.actor,
+        "actor": lambda row: _who(row.actor),
         "project": lambda row: row.project,
         "repo": lambda row: row.repo,
         "commit": lambda row: row.commit[:12],
         "changes": _changes,
     }
     rows = connect(state).history(state, limit=_one_more(limit), **filters)
-    show(_page(rows, limit, "version"), columns, as_json=as_json, empty="No version matches.")
+    show(
+        _page(rows, limit, "version"),
+        columns,
+        as_json=as_json,
+        empty="No version matches.",
+        minor=("repo", "commit", "actor", "kind", "time"),
+    )
+
+
+def _with_address(row: EventRow) -> str:
+    return row.detail if (row.address or "") in row.detail else f"{row.address} {row.detail}".strip()
 
 
 @click.command()
@@ -264,16 +314,26 @@ def history(state: str, limit: int, as_json: bool, **filters: Any) -> None:
 @click.option("--all-states", is_flag=True, help="Ignore POLYSTATE_STATE and polystate.toml.")
 @_project_option
 @click.option("--address", metavar="ADDRESS", help="Only events at, under or above this address.")
-@click.option("--actor", metavar="NAME", help="Only this actor's, spelt as in the listing.")
-@click.option("--kind", metavar="KIND", help="Only this kind, such as conflict.opened.")
+@click.option("--actor", metavar="NAME", help="Only this actor's. A token's name finds all that bear it.")
+@click.option("--kind", metavar="KIND", help="Only this kind or family, such as conflict.opened or claim.")
+@click.option("--run", metavar="ID", help="Only this run's.")
 @click.option("--since", type=options.MOMENT, help="From this time on: 2026-03-01, 2026-03-01T14:00Z or 7d.")
-@click.option("--until", type=options.MOMENT, help="Before this time.")
+@click.option(
+    "--until", type=options.MOMENT, help="Before this time. The same as --since: that whole minute or day."
+)
 @limit_option
 @before_option
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
 def audit(
-    state: str | None, all_states: bool, limit: int, as_json: bool, as_csv: bool, **filters: Any
+    state: str | None,
+    all_states: bool,
+    since: Period | None,
+    until: Period | None,
+    limit: int,
+    as_json: bool,
+    as_csv: bool,
+    **filters: Any,
 ) -> None:
     """Search the audit trail, newest first."""
     if as_json and as_csv:
@@ -282,20 +342,28 @@ def audit(
         raise click.UsageError("Give --state or --all-states, not both.")
     if not all_states:
         state = options.default_state(state)
+    filters |= {
+        "since": since and since.start,
+        "until": until and (until.end if until == since else until.start),
+    }
     rows = _page(connect(state).audit(limit=_one_more(limit), state=state, **filters), limit, "id")
+    apart: Columns[EventRow] = {"address": lambda row: row.address, "detail": lambda row: row.detail}
     columns: Columns[EventRow] = {
         "id": lambda row: row.id,
         "time": lambda row: row.at,
         "kind": lambda row: row.kind,
-        "actor": lambda row: row.actor,
+        "actor": lambda row: _who(row.actor),
         **({} if state else {"state": lambda row: row.state}),
         "project": lambda row: row.project,
-        "address": lambda row: row.address,
-        "detail": lambda row: row.detail,
+        **({"detail": _with_address} if sys.stdout.isatty() else apart),
     }
     if as_csv:
-        tables.write_csv(rows, EventRow)
+        tables.write_csv(rows, _CSV_FIELDS)
     else:
         show(
-            rows, columns, as_json=as_json, empty=f"No event matches{f' in state {state}' if state else ''}."
+            rows,
+            columns,
+            as_json=as_json,
+            empty=f"No event matches{f' in state {state}' if state else ''}.",
+            minor=("id", "time"),
         )

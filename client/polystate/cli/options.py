@@ -15,6 +15,7 @@ from polystate.cli import durations
 from polystate.cli.tables import say
 from polystate.coordinator import Coordinator
 from polystate_core.errors import Invalid, Locked, PolystateError
+from polystate_core.rules.events import Period, period
 from polystate_core.wire import Changes
 
 if TYPE_CHECKING:
@@ -33,14 +34,14 @@ class _Duration(click.ParamType[float]):
         return seconds
 
 
-class _Moment(click.ParamType[datetime]):
+class _Moment(click.ParamType[Period]):
     name = "time"
 
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Period:
         try:
             if (ago := durations.seconds(value.strip())) is not None:
-                return datetime.now(UTC) - timedelta(seconds=ago)
-            return datetime.fromisoformat(value.strip()).astimezone(UTC)
+                return Period(*[datetime.now(UTC) - timedelta(seconds=ago)] * 2)
+            return period(value.strip(), is_local=True)
         except (ValueError, OverflowError):
             self.fail(
                 f"{value!r} is not a time such as 2026-03-01, 2026-03-01T14:00Z or 7d (ago).", param, ctx

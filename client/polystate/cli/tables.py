@@ -16,8 +16,6 @@ Columns = Mapping[str, Callable[[Row], object]]
 # Control characters, line separators and the marks that reorder text.
 _UNSAFE = "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
 _ROWS_ALIGNED_AT_ONCE = 2000
-_NARROWEST_WRAP = 30
-_GAP = "  "
 
 
 def printable(text: str) -> str:
@@ -49,51 +47,38 @@ def cell(value: object, *, terminal: bool) -> str:
             return printable(str(value))
 
 
-def show(rows: Iterable[Row], columns: Columns[Row], *, as_json: bool, empty: str) -> None:
-    """Aligned on a terminal. In a pipe, one line to a row with tabs between the cells."""
+def show(
+    rows: Iterable[Row],
+    columns: Columns[Row],
+    *,
+    as_json: bool,
+    empty: str | Callable[[], str],
+    minor: Sequence[str] = (),
+) -> None:
+    """On a terminal, fitted to its width: the `minor` columns give way, in that order.
+
+    In a pipe, one line to a row with tabs between the cells.
+    """
     if as_json:
         write_json(rows)
         return
     terminal = sys.stdout.isatty()
     cells = ([cell(value(row), terminal=terminal) for value in columns.values()] for row in rows)
-    heading = [name.upper() for name in columns]
-    batch = list(islice(cells, _ROWS_ALIGNED_AT_ONCE))
+    batch, left_out = list(islice(cells, _ROWS_ALIGNED_AT_ONCE)), dict[str, None]()
     if not batch:
-        say(empty, err=True)
+        say(empty if isinstance(empty, str) else empty(), err=True)
     elif not terminal:
-        batch.insert(0, heading)
+        batch.insert(0, [name.upper() for name in columns])
     while batch:
-        click.echo("\n".join(_aligned(heading, batch) if terminal else map("\t".join, batch)))
+        if terminal:
+            from polystate.cli import fitting
+
+            lines, dropped = fitting.lay_out([*columns], batch, minor)
+            left_out |= dict.fromkeys(dropped)
+        click.echo("\n".join(lines if terminal else map("\t".join, batch)))
         batch = list(islice(cells, _ROWS_ALIGNED_AT_ONCE))
-
-
-def _aligned(heading: list[str], rows: Sequence[list[str]]) -> Iterable[str]:
-    """No cell is cut short, since people copy addresses. The last column wraps where there is room."""
-    import shutil
-    import textwrap
-
-    widths = [max(map(_width, column)) for column in zip(heading, *rows, strict=True)][:-1]
-    indent = sum(widths) + len(_GAP) * len(widths)
-    room = shutil.get_terminal_size().columns - indent
-
-    def line(cells: list[str]) -> str:
-        *first, last = cells
-        padded = [text + " " * (width - _width(text)) for text, width in zip(first, widths, strict=True)]
-        if room >= _NARROWEST_WRAP:
-            parts = textwrap.wrap(last, room, break_long_words=False, break_on_hyphens=False)
-            last = ("\n" + " " * indent).join(parts)
-        return _GAP.join([*padded, last])
-
-    return [click.style(line(heading), bold=True), *map(line, rows)]
-
-
-def _width(text: str) -> int:
-    import unicodedata
-
-    return sum(
-        0 if unicodedata.combining(each) else 2 if unicodedata.east_asian_width(each) in "WF" else 1
-        for each in text
-    )
+    if left_out:
+        click.secho(f"No room for: {', '.join(left_out)}. See --json.", dim=True, err=True)
 
 
 def write_json(rows: Iterable[msgspec.Struct]) -> None:
@@ -112,16 +97,16 @@ def write_json(rows: Iterable[msgspec.Struct]) -> None:
     out.flush()
 
 
-def write_csv(rows: Iterable[Row], kind: type[Row]) -> None:
+def write_csv(rows: Iterable[Row], fields: Sequence[str]) -> None:
     import codecs
     import csv
 
     rows = iter(rows)
     first = list(islice(rows, 1))  # so that a refused request prints nothing
     writer = csv.writer(codecs.getwriter("utf-8")(sys.stdout.buffer), quoting=csv.QUOTE_ALL)
-    writer.writerow(kind.__struct_fields__)
+    writer.writerow(fields)
     for part in (first, rows):
-        writer.writerows(map(_inert, msgspec.structs.astuple(row)) for row in part)
+        writer.writerows([_inert(getattr(row, name)) for name in fields] for row in part)
     sys.stdout.flush()
 
 

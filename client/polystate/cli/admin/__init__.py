@@ -1,13 +1,12 @@
 """`polystate admin`: changing who owns what, and putting a state right. It calls only `Coordinator`."""
 
 import time
-from typing import Any
 
 import click
 from msgspec.structs import replace
 
 from polystate.cli import options
-from polystate.cli.admin import access, adoption, states, webhooks
+from polystate.cli.admin import access, adoption, jobs, states, webhooks
 from polystate.cli.options import (
     connect,
     json_option,
@@ -19,10 +18,13 @@ from polystate.cli.options import (
 from polystate.cli.tables import Columns, count, say, show
 from polystate.coordinator import Coordinator
 from polystate_core.errors import PolystateError, Unavailable
-from polystate_core.listings import Assignment, CheckRow, Forgetting, JobRow, Restore, Retirement, Sweep
+from polystate_core.listings import Assignment, CheckRow, Forgetting, Restore, Retirement, Sweep
+from polystate_core.wording import one_line
 
 
-@click.group(commands=[adoption.adopt, states.states, access.token, access.oidc, webhooks.webhook])
+@click.group(
+    commands=[adoption.adopt, states.states, access.token, access.oidc, webhooks.webhook, jobs.jobs, jobs.job]
+)
 def admin() -> None:
     """Manage states, tokens, ownership, webhooks and CI logins."""
 
@@ -31,13 +33,19 @@ def admin() -> None:
 @options.addresses_argument
 @click.argument("project")
 @state_option
+@click.option("--note", default="", help="Why, for the audit trail.")
 @options.dependents_option
 @options.duplicates_option
 @options.dry_run_option
 @lock_timeout_option
-def assign(addresses: tuple[str, ...], project: str, state: str, lock_timeout: float, **flags: bool) -> None:
+def assign(
+    addresses: tuple[str, ...], project: str, state: str, note: str, lock_timeout: float, **flags: bool
+) -> None:
     """Give addresses to a project, all or none. No object is touched."""
-    coordinator, asked = connect(state), Assignment(addresses[0], project, more=[*addresses[1:]], **flags)
+    coordinator, asked = (
+        connect(state),
+        Assignment(addresses[0], project, more=[*addresses[1:]], note=one_line(note), **flags),
+    )
     report(when_unlocked(lambda: coordinator.assign(state, asked), lock_timeout), dry_run=asked.dry_run)
 
 
@@ -76,10 +84,10 @@ def retire(project: str, state: str, to: str | None, drop: bool, lock_timeout: f
 @admin.command()
 @click.argument("conflict", metavar="ID", type=options.NUMBER)
 @state_option
-@click.option("--note", default="", help="Why, for the audit trail.")
+@click.option("--note", default="", help="Why. The projects on both sides see it.")
 def resolve(conflict: int, state: str, note: str) -> None:
     """Close a conflict and leave the state as it is."""
-    row = connect(state).resolve(state, conflict, note)
+    row = connect(state).resolve(state, conflict, one_line(note))
     say(f"Conflict #{row.id} ({row.kind}) is resolved.")
 
 
@@ -124,7 +132,9 @@ def _swept(coordinator: Coordinator, state: str, timeout: float) -> Sweep:
     attempts, started, warned = job.attempts, time.monotonic(), False
     while job.result is None:
         waited = time.monotonic() - started
-        if job.status == "failed" or (job.status == "queued" and job.error and job.attempts > attempts):
+        if job.status in ("failed", "cancelled") or (
+            job.status == "queued" and job.error and job.attempts > attempts
+        ):
             again = "It is tried again by itself. " if job.status == "queued" else ""
             raise PolystateError(
                 f"The sweep failed: {job.error}", f"{again}See `polystate admin jobs --failing`."
@@ -202,22 +212,3 @@ def check(as_json: bool) -> None:
             f"{count(len(failed), 'check')} failed.",
             "\n".join(f"{row.name}: {row.detail}\n  {row.remedy}" for row in failed),
         )
-
-
-@admin.command()
-@click.option("--failing", is_flag=True, help="Only jobs whose last attempt failed.")
-@options.limit_option
-@options.before_option
-@json_option
-def jobs(limit: int, as_json: bool, **filters: Any) -> None:
-    """List background jobs, newest first."""
-    columns: Columns[JobRow] = {
-        "id": lambda row: row.id,
-        "job": lambda row: row.name,
-        "subject": lambda row: row.subject,
-        "status": lambda row: row.status,
-        "attempts": lambda row: row.attempts,
-        "created": lambda row: row.created_at,
-        "error": lambda row: row.error,
-    }
-    show(connect().jobs(limit=limit or None, **filters), columns, as_json=as_json, empty="No job matches.")

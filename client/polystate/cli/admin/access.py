@@ -11,6 +11,7 @@ from polystate.cli.options import connect, json_option, state_option
 from polystate.cli.tables import Columns, say, show
 from polystate_core.listings import NewToken, Role, TokenRow
 from polystate_core.logins import DEFAULT_AUDIENCE, BindingRow, NewBinding, Provider
+from polystate_core.rules.coverage import is_pattern, only_name
 
 
 @click.group()
@@ -20,19 +21,32 @@ def token() -> None:
 
 @token.command()
 @click.option("--role", type=click.Choice(get_args(Role)), required=True)
-@click.option("--state", metavar="NAME", help=f"For apply and plan. {options.STATE_HELP}")
-@click.option("--project", metavar="NAME", help="For apply and plan: the project.")
-@click.option("--name", default="", help="What the audit trail calls it.")
+@click.option(
+    "--state", "states", multiple=True, metavar="NAME", help=f"For apply and plan. {options.STATE_HELP}"
+)
+@click.option("--project", "projects", multiple=True, metavar="NAME", help="For apply and plan: the project.")
+@click.option("--name", default="", help="Whose it is, for the audit trail and for `revoke --name`.")
 @click.option(
     "--expires-in", type=options.DURATION, help="Its lifetime, such as 12h or 90d. Default: no end."
 )
-def create(role: Role, state: str | None, project: str | None, name: str, expires_in: float | None) -> None:
-    """Make a token and print it. It cannot be shown again."""
-    if role in ("apply", "plan"):
-        state = options.required_state(state)
+def create(
+    role: Role, states: tuple[str, ...], projects: tuple[str, ...], name: str, expires_in: float | None
+) -> None:
+    """Make a token and print it. It cannot be shown again.
+
+    --state and --project can be repeated, or be patterns such as 'dns-*'. The token covers each of the projects
+    in each of the states.
+    """
+    if role in ("apply", "plan") and len(states) < 2 and not any(map(is_pattern, states)):
+        states = (options.required_state(next(iter(states), None)),)
+    # One name goes in the field that every coordinator knows.
+    state, project = only_name(states), only_name(projects)
     seconds = None if expires_in is None else math.ceil(expires_in)
-    issued = connect().create_token(NewToken(role, state, project, name, seconds))
-    say(f"Created token {issued.id}. It is shown only this once.", err=True)
+    asked = NewToken(
+        role, state, project, name, seconds, [*states] * (not state), [*projects] * (not project)
+    )
+    issued = connect().create_token(asked)
+    say("\n".join([*issued.notes, f"Created token {issued.id}. It is shown only this once."]), err=True)
     click.echo(issued.token)
 
 
@@ -50,24 +64,41 @@ def list_tokens(as_json: bool) -> None:
         "id": lambda row: row.id,
         "name": lambda row: row.name,
         "role": lambda row: row.role,
-        "state": lambda row: row.state,
-        "project": lambda row: row.project,
+        "state": lambda row: row.states or row.state,
+        "project": lambda row: row.projects or row.project,
         "created": lambda row: row.created_at,
         "expires": lambda row: row.expires_at,
         "status": _status,
     }
-    show(connect().tokens(), columns, as_json=as_json, empty="There is no token.")
+    show(
+        connect().tokens(), columns, as_json=as_json, empty="There is no token.", minor=("created", "expires")
+    )
 
 
 @token.command()
-@click.argument("token_id", metavar="ID")
-def revoke(token_id: str) -> None:
-    """End a token, its runs and its console sign-ins.
+@click.argument("token_id", metavar="[ID]", required=False)
+@click.option("--name", help="Every token of this name, in place of an ID.")
+def revoke(token_id: str | None, name: str | None) -> None:
+    """End a token or all of a person's, with their runs and console sign-ins.
 
     The runs lose their locks, and what they still upload is kept aside.
     """
-    row = connect().revoke_token(token_id)
-    say(f"Revoked token {row.id} ({row.name}).")
+    if (token_id is None) == (name is None):
+        raise click.UsageError("Give a token's ID, or else --name.")
+    coordinator = connect()
+    if name is None:
+        rows, alike = [coordinator.revoke_token(token_id or "")], []
+    else:
+        # Listed first, since the caller's own token may be among the revoked.
+        everyone, rows = coordinator.tokens(), coordinator.revoke_tokens(name)
+        valid = {row.name for row in everyone if _status(row) == "valid"} - {row.name for row in rows}
+        alike = sorted(each for each in valid if name.strip().casefold() in each.casefold())
+    for row in rows:
+        say(f"Revoked token {row.id} ({row.name}).")
+    if not rows:
+        say("Every token of that name was revoked already.")
+    if alike:
+        say(f"Tokens with a name like it are still valid: {', '.join(alike)}", err=True)
 
 
 @click.group()
@@ -127,7 +158,13 @@ def list_bindings(as_json: bool) -> None:
         "environment": lambda row: row.environment,
         "protected only": lambda row: "yes" if row.protected else "no",
     }
-    show(connect().bindings(), columns, as_json=as_json, empty="There is no binding.")
+    show(
+        connect().bindings(),
+        columns,
+        as_json=as_json,
+        empty="There is no binding.",
+        minor=("audience", "issuer", "provider"),
+    )
 
 
 @oidc.command()

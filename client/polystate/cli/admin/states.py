@@ -77,7 +77,7 @@ def list_(as_json: bool) -> None:
     }
     empty = "There is no state. Create one: polystate admin state create NAME"
     rows = connect().states()
-    show(rows, columns, as_json=as_json, empty=empty)
+    show(rows, columns, as_json=as_json, empty=empty, minor=("created",))
     for row in (each for each in rows if each.behind):
         say(f"The records and the storage differ. Run: polystate admin state mend {row.name}", err=True)
 

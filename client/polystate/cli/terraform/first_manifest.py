@@ -9,7 +9,8 @@ from polystate._terraform.terraform import Terraform
 from polystate.coordinator import Coordinator
 from polystate.manifest import Manifest
 from polystate_core.addresses import AddressSet, parse
-from polystate_core.errors import Invalid
+from polystate_core.errors import Invalid, Refused
+from polystate_core.rules import coverage
 from polystate_core.wire import checked_name
 
 
@@ -30,6 +31,11 @@ def write(folder: Path, state: str | None, project: str | None) -> Manifest:
         checked_name("state", state),
         checked_name("project", project or identity.project or folder.resolve().name),
     )
+    if identity.projects and not coverage.matching([project], identity.projects):
+        raise Refused(
+            f"Your token does not cover project {project}. It covers {', '.join(identity.projects)}.",
+            "No manifest was written. Run: polystate init --project NAME",
+        )
     claims = coordinator.owners(state)
     mine = AddressSet.parse(row.address for row in claims if row.project == project)
     theirs = AddressSet.parse(row.address for row in claims if row.project != project)
