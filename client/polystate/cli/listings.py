@@ -33,10 +33,17 @@ _ADDRESSES_SHOWN = 5
 _CSV_FIELDS = ("id", "at", "kind", "actor", "state", "project", "address", "run", "detail")
 
 
-def _whose(state: str) -> str:
+def _sees_all(state: str) -> bool:
     """A team's token sees only its own projects' rows, so it cannot speak for the state."""
-    sees_all = connect(state).identity().role in ("admin", "auditor")
-    return f"State {state} has" if sees_all else f"Your projects in state {state} have"
+    return connect(state).identity().role in ("admin", "auditor")
+
+
+def _whose(state: str) -> str:
+    return f"State {state} has" if _sees_all(state) else f"Your projects in state {state} have"
+
+
+def _yours(state: str) -> str:
+    return "" if _sees_all(state) else " of yours"
 
 
 def _who(actor: str) -> str:
@@ -107,11 +114,7 @@ def projects(state: str, pending: bool, as_json: bool) -> None:
         rows,
         columns,
         as_json=as_json,
-        empty=lambda: (
-            f"{_whose(state)} nothing pending."
-            if pending
-            else f"State {state} has no project that your token covers."
-        ),
+        empty=lambda: f"State {state} has no {'pending ' * pending}project{_yours(state)}.",
         minor=("repo", "owns"),
     )
     for cycle in dict.fromkeys(", ".join(row.cycle) for row in rows if row.cycle):
@@ -134,7 +137,12 @@ def drift(state: str, check: bool, as_json: bool) -> None:
         "addresses": lambda row: row.addresses,
     }
     rows = connect(state).drift(state)
-    show(rows, columns, as_json=as_json, empty=lambda: f"{_whose(state)} no claim, and so no drift.")
+    show(
+        rows,
+        columns,
+        as_json=as_json,
+        empty=lambda: f"No project{_yours(state)} owns anything in state {state}.",
+    )
     if overdue := sum(row.overdue for row in rows):
         count = tables.count(overdue, "project")
         say(
