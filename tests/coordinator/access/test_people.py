@@ -175,7 +175,8 @@ def test_team_sees_its_own_projects_and_of_others_only_what_owners_tells(prod, i
     assert {row["kind"] for row in seen[3]} >= {"write", "outside"}
     assert seen[4][0]["waiting_for"] == ["platform, running"]
     for name in ("conflicts", "history", "runs"):
-        assert member.call("GET", f"/v1/states/prod/{name}?project=dns").status_code == 403
+        with pytest.raises(Refused, match="does not cover project dns"):
+            member.call("GET", f"/v1/states/prod/{name}?project=dns")
 
 
 def test_teams_history_is_told_by_who_owned_what_then(make_prod):
@@ -210,6 +211,7 @@ def test_team_is_not_told_that_the_state_has_nothing(prod, admin, make_team):
     assert "Your projects in state prod have no open conflict" in polystate("conflicts", "--check")
     assert "State prod has 1 open conflict" in admin("conflicts", "--check", code=3)
     assert "does not cover project theirs" in polystate("runs", "--project=theirs", code=3)
+    assert "auditor" not in polystate("admin", "token", "revoke", "--name=Émile", code=3)
     assert "polystate init --project NAME" in polystate("init", code=3)
     assert not (repo.folder / "polystate.toml").exists()
     polystate("init", "--project", "app-1")
