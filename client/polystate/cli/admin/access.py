@@ -1,6 +1,7 @@
 """`polystate admin token` and `polystate admin oidc`: who may call."""
 
 import math
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import get_args
 
@@ -9,6 +10,7 @@ import click
 from polystate.cli import options
 from polystate.cli.options import connect, json_option, state_option
 from polystate.cli.tables import Columns, say, show
+from polystate_core.errors import Refused
 from polystate_core.listings import NewToken, Role, TokenRow
 from polystate_core.logins import DEFAULT_AUDIENCE, BindingRow, NewBinding, Provider
 from polystate_core.rules.coverage import is_pattern, only_name
@@ -90,7 +92,10 @@ def revoke(token_id: str | None, name: str | None) -> None:
         rows, alike = [coordinator.revoke_token(token_id or "")], []
     else:
         # Listed first, since the caller's own token may be among the revoked.
-        everyone, rows = coordinator.tokens(), coordinator.revoke_tokens(name)
+        everyone = []
+        with suppress(Refused):  # the next refusal names the role that is needed
+            everyone = coordinator.tokens()
+        rows = coordinator.revoke_tokens(name)
         valid = {row.name for row in everyone if _status(row) == "valid"} - {row.name for row in rows}
         alike = sorted(each for each in valid if name.strip().casefold() in each.casefold())
     for row in rows:
