@@ -1,4 +1,7 @@
-"""The library's entry point: one root module, described by its manifest."""
+"""The library's entry point: one root module, described by its manifest.
+
+What a plan or an apply does not need is imported where it is used, since a CI job starts Python for each.
+"""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,14 +18,11 @@ from polystate._code.opened_code import OpenedCode
 from polystate._run import (
     applying,
     diagnosis,
-    ejecting,
     environment,
     errored,
-    merging_back,
     nested,
     origin,
     planning,
-    slice_copy,
 )
 from polystate._run.report import WithoutExports
 from polystate._run.run import Run
@@ -40,7 +40,6 @@ from polystate_core.addresses import parse, parse_claim
 from polystate_core.errors import Invalid, NotFound, Refused
 from polystate_core.rules.outputs import affected
 from polystate_core.state import statefile
-from polystate_core.state.loading import faults, files
 from polystate_core.wire import (
     Changes,
     Checkout,
@@ -247,6 +246,8 @@ class Project:
 
         `options.targets` are the addresses that it reads or empties, and `takes` those that it fills.
         """
+        from polystate._run import slice_copy
+
         command = " ".join(args[:2]) if args[0] == "state" else args[0]
         with self._on_copy(command, options, writes, takes) as (run, terraform):
             return slice_copy.work_on(run, terraform, self.folder, args, echo=self._echo, upload=writes)
@@ -255,6 +256,9 @@ class Project:
         self, data: bytes, options: Options | None = None, *, force: bool = False, merge: bool = False
     ) -> None:
         """Make a state file the project's part, or with `merge` add its objects to that part."""
+        from polystate._run import slice_copy
+        from polystate_core.state.loading import faults, files
+
         if force and merge:
             raise Invalid("-force replaces the project's part and -merge adds to it. Give one of the two.")
         file = statefile.parse(data)
@@ -362,6 +366,8 @@ class Project:
         self, *, allow_dependents: bool = False, allow_stale: bool = False, lock_timeout: float = 600
     ) -> Changes:
         """Give the folder a state of its own, and mark the project, so that nobody applies it through polystate."""
+        from polystate._run import ejecting
+
         options = Options(
             allow_dependents=allow_dependents, allow_stale=allow_stale, lock_timeout=lock_timeout
         )
@@ -373,6 +379,8 @@ class Project:
         folder: StrPath, storage: str, *, env: str | None = None, lock_timeout: float = 600
     ) -> Changes:
         """`eject` for an emergency. It needs no coordinator and no token, and so marks nothing."""
+        from polystate._run import ejecting
+
         place, options = Path(folder).absolute(), Options(lock_timeout=lock_timeout)
         with ejecting.holding(Workspace(place), manifest.load(place, env), options, streams.tell) as held:
             return Changes(held.from_storage(storage.strip()))
@@ -389,6 +397,8 @@ class Project:
         lock_timeout: float = 600,
     ) -> Changes:
         """Merge the folder's ejected state, or `file`, and end the ejection."""
+        from polystate._run import ejecting, merging_back
+
         if discard and (file or choices):
             raise Invalid("--discard merges nothing, so it takes no file and no choice.")
         options = Options(

@@ -1,6 +1,5 @@
 """Addresses of modules and resources: parsing, printing, and the one containment rule."""
 
-import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -257,5 +256,7 @@ class AddressSet:
 
 def did_you_mean(text: str, candidates: Iterable[str]) -> str:
     """A sentence naming the nearest candidate, with a space after it, or nothing."""
+    import difflib
+
     nearest = difflib.get_close_matches(text, list(candidates), n=1, cutoff=0.5)
     return f"Did you mean {nearest[0]}? " if nearest else ""

@@ -1,4 +1,7 @@
-"""Refusing a plan that reaches past its run's scope, or was made from other code or another state."""
+"""Refusing a plan that reaches past its run's scope, or was made from other code or another state.
+
+Every run loads this, so what only a refusal needs is imported then.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 
@@ -6,8 +9,6 @@ from polystate_core.addresses import Address, AddressSet, did_you_mean, parse
 from polystate_core.errors import PolystateError, Refused
 from polystate_core.plans.parsed import Change as Change  # released programs import it from here
 from polystate_core.plans.parsed import ParsedPlan
-from polystate_core.rules import gate
-from polystate_core.rules.ownership import Owner, tombstoned
 from polystate_core.shares import export_name
 from polystate_core.state.statefile import StateFile
 from polystate_core.wire import Checkout, Export, Permit
@@ -43,6 +44,8 @@ class Trespass(Refused):
     """The plan reaches outside the run's scope."""
 
     def __init__(self, found: list[tuple[str, Address]], permit: Permit) -> None:
+        from polystate_core.rules.ownership import Owner
+
         self.addresses = [str(address) for _, address in found]
         owners = {parse(claim.address): Owner(claim.project, claim.repo) for claim in permit.others}
         claims = AddressSet(owners)
@@ -67,6 +70,8 @@ def check_scope(plan: ParsedPlan, permit: Permit) -> None:
     tombstones = AddressSet.parse(permit.tombstones)
     for change in plan.changes:
         if change.action == "create" and tombstones.covers(change.address):
+            from polystate_core.rules.ownership import tombstoned
+
             raise tombstoned(change.address)
 
 
@@ -177,4 +182,7 @@ def destroyed_shares(plan: ParsedPlan, permit: Permit, *, destroy: bool) -> list
 
 def check_dependents(destroyed: list[Export]) -> None:
     """The coordinator judges this too, but one of protocol 1 does so only when the plan is applied."""
-    gate.require(gate.taking_away({parse(each.address): each.dependents for each in destroyed}), ())
+    if destroyed:
+        from polystate_core.rules import gate
+
+        gate.require(gate.taking_away({parse(each.address): each.dependents for each in destroyed}), ())

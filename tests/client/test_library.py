@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -65,3 +66,15 @@ def test_client_imports_no_server_library():
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "requests" in loaded
     assert not loaded & {"flask", "sqlalchemy", "boto3", "botocore", "redis", "rq", "polystate_coordinator"}
+
+
+def test_plan_and_apply_import_nothing_that_only_other_commands_need(team):
+    repo = team.repo("app", call("app"))
+
+    loaded = re.findall(r"\| +(\S+)$", repo.apply(env={"PYTHONPROFILEIMPORTTIME": "1"}).err, re.MULTILINE)
+
+    assert "polystate_core.guard" in loaded
+    unwanted = (
+        r"difflib|charset_normalizer\.|.*\.(gate|ownership|loading|merging|doctor|ejecting|_adoption)\b"
+    )
+    assert [name for name in loaded if re.match(unwanted, name)] == []

@@ -13,7 +13,7 @@ from polystate._code.hcl import Block
 from polystate.manifest import Manifest
 from polystate_core.addresses import Address, Step, is_name, parse
 from polystate_core.errors import Invalid, PolystateError
-from polystate_core.rules.scopes import owned_blocks
+from polystate_core.rules.blocks import owned_blocks
 from polystate_core.shares import Repetition
 from polystate_core.wire import Checkout, Contents, Move
 

@@ -8,7 +8,6 @@ from polystate._run import fitness
 from polystate_core.addresses import AddressSet, did_you_mean, is_name, parse
 from polystate_core.errors import Invalid, PolystateError
 from polystate_core.state import providers, statefile
-from polystate_core.state.loading import faults, files
 from polystate_core.state.providers import Binding
 from polystate_core.wire import BoundProvider, Checkout, Permit
 from polystate_core.wording import NOTHING_CHANGED
@@ -104,6 +103,8 @@ def second_copies(permit: Permit, root: Module, children: Mapping[str, Module]) 
 
 def unloadable(served: bytes) -> str:
     """A coordinator that did not check uploads may have stored what Terraform refuses."""
+    from polystate_core.state.loading import faults, files  # slow to import
+
     if not (found := files.in_state(statefile.parse(served))):
         return ""
     return (

@@ -6,6 +6,7 @@ It parses and prints, and leaves all work to `Project` and `Coordinator`.
 import gc
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 _SERVER = ""  # found by entry point, so that the client never imports the server
+_OFFLINE = ("terraform.plain", "shim", "completion")
 
 # Heading -> command -> (module, summary). The summaries are here so that --help imports no command.
 _COMMANDS = {
@@ -93,6 +95,15 @@ _INSTEAD = {
 }
 
 
+def _import_requests() -> None:
+    """Without its optional guessing of character sets, which no command uses and which slows every start."""
+    if "charset_normalizer" not in sys.modules:
+        sys.modules["charset_normalizer"] = None  # type: ignore[assignment]
+        with warnings.catch_warnings(action="ignore"):
+            import_module("requests")
+        del sys.modules["charset_normalizer"]
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_BY_NAME)
@@ -111,6 +122,8 @@ class _Commands(click.Group):
                 )
             command = found[cmd_name].load()
         else:
+            if module not in _OFFLINE:
+                _import_requests()
             name = cmd_name.replace("import", "import_").replace("-", "_")
             command = getattr(import_module(f"{__name__}.{module}"), name)
         assert isinstance(command, click.Command)

@@ -87,3 +87,13 @@ def _unit(instance: Address, kind: str) -> Address:
     if kind == "module":
         return Address(instance.steps[:-1])
     return instance if kind == "instance" else instance.claimable
+
+
+def owned_blocks(
+    declared: Iterable[str], uses: Iterable[str], owns: list[str] | None, skips: list[str] | None
+) -> list[str] | None:
+    """A checkout's `owns`, from its manifest's. With `skips`, that adds to the declared blocks."""
+    if skips is None:
+        return owns
+    left_out = {*uses, *skips}
+    return list(dict.fromkeys([*(address for address in declared if address not in left_out), *(owns or [])]))

@@ -46,16 +46,6 @@ def mentions(checkout: Checkout) -> list[str]:
     ]
 
 
-def owned_blocks(
-    declared: Iterable[str], uses: Iterable[str], owns: list[str] | None, skips: list[str] | None
-) -> list[str] | None:
-    """A checkout's `owns`, from its manifest's. With `skips`, that adds to the declared blocks."""
-    if skips is None:
-        return owns
-    left_out = {*uses, *skips}
-    return list(dict.fromkeys([*(address for address in declared if address not in left_out), *(owns or [])]))
-
-
 def fewest_claims(checkout: Checkout) -> int:
     """How many claims it asks for, as far as that shows without reading an address."""
     return len({*checkout.declared} - {*checkout.uses} if checkout.owns is None else {*checkout.owns})

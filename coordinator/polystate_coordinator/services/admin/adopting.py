@@ -16,6 +16,7 @@ from polystate_core.rules import gate as gate_rules
 from polystate_core.rules import scopes
 from polystate_core.rules.adoption.identity import Known
 from polystate_core.rules.adoption.proposals import Records, Settlement, propose
+from polystate_core.rules.blocks import owned_blocks
 
 
 def adopt(stack: Stack, state_id: int, actor: str, asked: Adoption) -> Proposal:
@@ -79,7 +80,7 @@ def _grant(txn: Txn, settlement: Settlement) -> None:
 def _enrol(txn: Txn, candidate: Candidate, keys: ManifestKeys) -> None:
     """Refuses a checkout whose first plan would be refused. From now on the gate protects what it uses."""
     project, declared = projects.ensure(txn, candidate.project), candidate.checkout.declared
-    owns = scopes.owned_blocks(declared, keys.uses, keys.owns, keys.skips)
+    owns = owned_blocks(declared, keys.uses, keys.owns, keys.skips)
     checkout = replace(candidate.checkout, uses=keys.uses, owns=owns, shares=keys.shares)
     view = claims.view(txn, project, [], may_adopt=False, checkout=checkout)
     try:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from polystate_core.addresses import Address, AddressSet, parse
 from polystate_core.adoption import Candidate, ManifestKeys
 from polystate_core.graphs import reachable
-from polystate_core.rules import scopes
 from polystate_core.rules.adoption.owners import Division, wanted
+from polystate_core.rules.blocks import owned_blocks
 
 
 def foreign(candidate: Candidate, division: Division) -> set[str]:
@@ -50,7 +50,7 @@ def keys(candidate: Candidate, division: Division, named: AddressSet) -> Manifes
         skips = listed if listed or skips is not None else None
 
     owns = [text for text in checkout.owns or [] if is_mine(parse(text))]
-    whole = scopes.owned_blocks(checkout.declared, uses, checkout.owns and owns, skips)
+    whole = owned_blocks(checkout.declared, uses, checkout.owns and owns, skips)
     if whole is not None:
         covered, meant = AddressSet.parse(whole), asked | named
         parts = (part for block in declared for part in division.parts(block, project))

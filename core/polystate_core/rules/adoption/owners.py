@@ -6,7 +6,8 @@ from functools import cached_property
 
 from polystate_core.addresses import Address, AddressSet, parse, parse_claim
 from polystate_core.adoption import Candidate
-from polystate_core.rules import blocks, scopes
+from polystate_core.rules import blocks
+from polystate_core.rules.blocks import owned_blocks
 from polystate_core.rules.ownership import remainder
 from polystate_core.state.statefile import StateFile
 
@@ -34,7 +35,7 @@ class Division:
 
 def wanted(candidate: Candidate) -> list[Address]:
     checkout = candidate.checkout
-    listed = scopes.owned_blocks(checkout.declared, checkout.uses, checkout.owns, candidate.skips)
+    listed = owned_blocks(checkout.declared, checkout.uses, checkout.owns, candidate.skips)
     return list(map(parse_claim, {*checkout.declared} - {*checkout.uses} if listed is None else listed))
 
 
