@@ -89,3 +89,13 @@ def test_users_file_with_the_name_of_a_generated_one_is_left_alone(nexus):
 
 def test_broken_code_is_named_with_its_line(nexus):
     assert "broken.tf:1" in nexus.write('module "x" {', "broken.tf").apply(code=1)
+
+
+def test_init_writes_no_manifest_that_the_environment_overrides(team):
+    nexus = team.repo("nexus", 'resource "terraform_data" "a" {}')
+    (written := nexus.folder / "polystate.toml").unlink()
+
+    refused = nexus.run("init", "--state", team.state, env={"POLYSTATE_STATE": "other"}, code=1)
+    assert "unset POLYSTATE_STATE" in refused and not written.exists()
+    nexus.run("init", "--state", team.state)
+    assert team.state in written.read_text()

@@ -1,6 +1,7 @@
 """`polystate init`: a first manifest, the environment that -backend-config chooses, and Terraform's `init`."""
 
 import dataclasses
+import os
 from pathlib import Path
 
 from polystate import manifest
@@ -23,6 +24,11 @@ def init(flags: Flags) -> None:
     """Prepare this folder, and write a missing polystate.toml."""
     here, state, project = Path(), flags.last("state"), flags.last("project")
     asked = flags.options(for_init=True)
+    if state and (other := os.environ.get("POLYSTATE_STATE", "").strip()) not in ("", state):
+        raise Invalid(
+            f"POLYSTATE_STATE is {other}, which overrides the manifest, and --state is {state}.",
+            "Nothing was changed.\nFirst run: unset POLYSTATE_STATE",
+        )
     if not manifest.path(here).exists():
         _write_manifest(state, project)
     written = manifest.read(here)
