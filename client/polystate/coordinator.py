@@ -276,6 +276,16 @@ class Coordinator:
     def finish_adoption(self, state: str) -> rows.StateRow:
         return self.call("POST", f"{state_path(state)}/finish-adoption", reply=rows.StateRow)
 
+    def set_state(self, state: str, *, waits_for_put: bool) -> rows.StateRow:
+        try:
+            return self.call(
+                "POST", f"{state_path(state)}/settings", rows.StateChange(waits_for_put), reply=rows.StateRow
+            )
+        except NotFound:
+            if self.protocol < 2:
+                raise needs_newer("`admin state set`") from None
+            raise
+
     def tokens(self) -> list[rows.TokenRow]:
         return self.call("GET", "/v1/tokens", reply=list[rows.TokenRow])
 

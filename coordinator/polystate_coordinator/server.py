@@ -70,7 +70,7 @@ class _Log(Logger):  # type: ignore[misc]
 class Server(BaseApplication):  # type: ignore[misc]
     def __init__(self, settings: Settings, listener: socket.socket, processes: int) -> None:
         self.settings = settings = _within_open_files(settings)
-        self._finish: Callable[[], None] = lambda: None
+        self._finishing: list[Callable[[], None]] = []
         self._options = {
             "bind": f"fd://{listener.detach()}",
             "workers": processes,
@@ -86,7 +86,7 @@ class Server(BaseApplication):  # type: ignore[misc]
             "control_socket_disable": True,
             "logger_class": _Log,
             "post_worker_init": self._start_pulse,
-            "worker_exit": self._finish_jobs,
+            "worker_exit": self._finish,
         }
         super().__init__()
 
@@ -97,9 +97,10 @@ class Server(BaseApplication):  # type: ignore[misc]
     def load(self) -> Flask:
         """Runs in each process after the fork, because connections and threads do not survive a fork."""
         stack = Stack(self.settings)
+        self._finishing = [stack.puts.finish]
         self._pulse = Pulse(stack, "coordinator")
         if not self.settings.redis_url:
-            self._finish = queues.start_job_thread(stack)
+            self._finishing.append(queues.start_job_thread(stack))
         app = create_app(stack)
         gc.freeze()  # keeps the collector from rescanning all loaded code in the middle of a request
         return app
@@ -108,5 +109,6 @@ class Server(BaseApplication):  # type: ignore[misc]
         self._pulse.is_listening = lambda: worker.alive and worker.nr_conns < worker.worker_connections
         self._pulse.start()
 
-    def _finish_jobs(self, _arbiter: object, _worker: object) -> None:
-        self._finish()
+    def _finish(self, _arbiter: object, _worker: object) -> None:
+        for finish in self._finishing:
+            finish()

@@ -37,6 +37,7 @@ class Settings(Struct, frozen=True):
     sweep_seconds: Period = 300
     job_seconds: Period = 300
     job_retry_seconds: Period = 5
+    put_seconds: Seconds = 1
     max_hold_seconds: Period = 600
     turn_seconds: Seconds = 20  # Terraform tries a lock again after 16 s at most
 

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError
 from werkzeug.utils import cached_property
 
-from polystate_coordinator.batching import SharedPass
+from polystate_coordinator.batching import Later, SharedPass
 from polystate_coordinator.cache import StateCache
 from polystate_coordinator.issuers import Issuers
 from polystate_coordinator.queueing import Heard, Line, Pace
@@ -51,6 +51,7 @@ class Stack:
         self.cache = StateCache(settings.cache_mb * 2**20)
         self.issuers = Issuers(settings.issuer_seconds)
         self._passes: dict[tuple[str, int], SharedPass] = {}
+        self.puts = Later(settings.put_seconds)
         self.heard = Heard()
         self.is_recording = True  # whether the database took the last pulse
         self.lines: dict[int, Line] = {}

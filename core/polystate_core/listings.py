@@ -44,6 +44,11 @@ class StateRow(Struct):
     # How a file that was adopted on S3 is locked.
     lock_file: bool = False
     lock_table: str | None = None
+    waits_for_put: bool = True  # a write is answered only once the shared file holds it
+
+
+class StateChange(Request, frozen=True):
+    waits_for_put: bool
 
 
 class Mending(Request, frozen=True):

@@ -65,7 +65,7 @@ def test_local_that_an_untargeted_object_still_awaits_is_not_published(team):
 def replace_outside(team, root):
     """As plain Terraform does to the shared file."""
     path = team.coordinator.folder / "data" / "states" / team.state / "terraform.tfstate"
-    file = json.loads(path.read_text())
+    file = json.loads(team.pull())
     [old] = [each["instances"][0]["attributes"] for each in file["resources"] if each.get("module") == root]
     old["id"], file["serial"] = "replaced-outside", file["serial"] + 1
     path.write_text(json.dumps(file))

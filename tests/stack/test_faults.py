@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 from sqlalchemy.exc import OperationalError
 
+from polystate_coordinator.services.base import unput
 from polystate_core.errors import Unavailable
 from polystate_core.state import statefile
 from tests.support.faults import Fault
@@ -21,6 +22,11 @@ def commit(prod, a, turn):
     run = a.open(["module.a"])
     data = run.next_state({"module.a": f"after {turn}"}, outputs={"turn": str(turn)})
     return lambda: run.upload(data), run.finish, {"module.a": f"before {turn}"}, {"module.a": f"after {turn}"}
+
+
+def waiting_commit(prod, a, turn):
+    """In a state that waits for its puts."""
+    return commit(prod, a, turn)
 
 
 def sweep(prod, a, turn):
@@ -43,11 +49,14 @@ def restore(prod, a, turn):
 
 
 CASES = [(operation, "after", "crash", "sqlite") for operation in (commit, sweep, restore)]
-CASES += [(commit, "before", "crash", "sqlite"), (commit, "after", "glitch", "postgresql")]
+CASES += [(waiting_commit, "before", "crash", "sqlite"), (commit, "after", "glitch", "postgresql")]
 CASES += [
     pytest.param(*case, marks=pytest.mark.thorough)
     for case in itertools.product(
-        (commit, sweep, restore), ("before", "after"), ("crash", "glitch"), ("sqlite", "postgresql")
+        (commit, waiting_commit, sweep, restore),
+        ("before", "after"),
+        ("crash", "glitch"),
+        ("sqlite", "postgresql"),
     )
     if case not in CASES
 ]
@@ -58,13 +67,18 @@ CASES += [
 def test_no_failed_call_loses_or_tears_anything(request, make_coordinator, operation, when, kind, stack):
     env = request.getfixturevalue("production_env") if stack == "postgresql" else {}
     prod = Prod(make_coordinator(**env | {"POLYSTATE_REDIS_URL": "", "POLYSTATE_GRACE_SECONDS": 0}))
+    waits = operation is waiting_commit
+    prod.coordinator.api.set_state("prod", waits_for_put=waits)
     prod.project("other").apply(OTHERS)
     a, struck = prod.project("a"), set()
 
     def stored():
-        data = prod.stack.storage.get("states/prod/terraform.tfstate")[0]
-        assert statefile.parse(data).lineage
-        return contents_of(data)
+        """What the storage alone can give."""
+        storage = prod.stack.storage
+        file = statefile.parse(storage.get("states/prod/terraform.tfstate")[0])
+        assert file.lineage
+        lists = {} if waits else unput.lists(storage, "prod", file.lineage)
+        return contents_of(unput.roll_forward(storage, file, unput.newest(storage, lists))[0].render())
 
     for number in itertools.count(1):
         attempt, finish, before, after = operation(prod, a, number)
@@ -75,6 +89,7 @@ def test_no_failed_call_loses_or_tears_anything(request, make_coordinator, opera
         ):
             attempt()
             acknowledged = True
+            prod.stack.puts.finish()
 
         possible = [after | OTHERS] if acknowledged else [before | OTHERS, after | OTHERS]
         assert stored() in possible

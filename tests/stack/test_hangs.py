@@ -76,6 +76,7 @@ def test_put_of_a_frozen_coordinator_neither_holds_up_nor_undoes_a_later_write(
     )
     state = healthy.new_state()
     a, b = LiveProject.at(frozen, state, "a", timeout=120), LiveProject.at(healthy, state, "b")
+    healthy.api.set_state(state, waits_for_put=True)
     key = f"polystate/states/{state}/terraform.tfstate"
 
     proxy.stall(matching=f"PUT /{bucket}/{key}".encode())  # by then it holds the file's mutex

@@ -149,6 +149,7 @@ def test_metrics_are_the_same_from_every_process(production):
             if s.labels.get("state") == state
         }
 
+    production.pull(state)  # or else the put's lag grows between the two
     one, other = map(samples, production.urls)
     first.finish()
     second.wait().finish()

@@ -71,7 +71,8 @@ class InProcess(_Administered):
 
     def __init__(self, folder, **env):
         self.env = {"POLYSTATE_DATA_DIR": str(folder), "POLYSTATE_ADMIN_TOKEN": ADMIN_TOKEN, **_texts(env)}
-        self.stack = Stack(Settings.from_env(self.env))
+        # So the file lags as far as it can, until a test asks for it.
+        self.stack = Stack(Settings.from_env({"POLYSTATE_PUT_SECONDS": "3600", **self.env}))
         migrate(self.stack.database)
         self.app = create_app(self.stack)
         self._server = make_server("127.0.0.1", 0, self.app, threaded=True, request_handler=_Quiet)
@@ -82,6 +83,7 @@ class InProcess(_Administered):
     def close(self):
         self._server.shutdown()
         self._thread.join()
+        self.stack.puts.finish()
         self.stack.database.close()
 
     def __enter__(self):

@@ -1,5 +1,7 @@
 """One state on an in-process coordinator, with simulated projects."""
 
+import sqlite3
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
@@ -21,7 +23,13 @@ class Prod:
         else:
             coordinator.api.import_state(name, data)
         self.id = states.find(self.stack, name)
-        self.file = Path(coordinator.env["POLYSTATE_DATA_DIR"]) / "states" / name / "terraform.tfstate"
+        self.path = Path(coordinator.env["POLYSTATE_DATA_DIR"]) / "states" / name / "terraform.tfstate"
+
+    @property
+    def file(self):
+        """The shared file, once the puts that follow the answers are done."""
+        self.stack.puts.finish()
+        return self.path
 
     def project(self, name, **options):
         return self.coordinator.project(self.name, name, **options)
@@ -63,3 +71,14 @@ class Prod:
         with self.stack.database.write() as db:
             db.execute(update(Run).where(Run.id == run.id).values(heartbeat_at=now() - timedelta(hours=1)))
         self.sweep()
+
+
+class Dump:
+    def __init__(self, prod):
+        self._path, self._copy = prod.stack.database.url.database, sqlite3.connect(":memory:")
+        with closing(sqlite3.connect(self._path)) as records:
+            records.backup(self._copy)
+
+    def restore(self):
+        with closing(sqlite3.connect(self._path)) as records, closing(self._copy):
+            self._copy.backup(records)

@@ -235,6 +235,7 @@ class Minio(_AwsServer):
             "MINIO_UPDATE": "off",
             "MINIO_BROWSER": "off",
             "MINIO_CALLHOME_ENABLE": "off",
+            "MINIO_API_DELETE_CLEANUP_INTERVAL": "10s",  # else five minutes of replaced files fill the disk
         }
         command = [tools.tool("servers", "minio"), "server", "--address", f"127.0.0.1:{self.port}", "data"]
         return self.popen(command, env=env)

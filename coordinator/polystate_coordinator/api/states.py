@@ -40,6 +40,12 @@ def create_state(call: Call, asked: rows.NewState) -> rows.StateRow:
     return mending.create(call.stack, call.actor, asked)
 
 
+@routes.add("POST", f"{_STATE}/settings", Allowed.ADMIN)
+def set_state(call: Call, asked: rows.StateChange) -> rows.StateRow:
+    """Set whether a write is answered only once the shared file holds it."""
+    return states.change(call.stack, call.state_id, call.actor, asked)
+
+
 @routes.add("PUT", f"{_STATE}/file", Allowed.ADMIN)
 def import_state(call: Call, state: str, data: bytes) -> rows.StateRow:
     """Create a state from a file. An existing state is never replaced."""

@@ -30,6 +30,7 @@ class State(Base):
     flushed: Mapped[int]  # the newest that the shared file is known to hold
     etag: Mapped[str]  # the shared file's tag when it was last read or put
     file_serial: Mapped[int]
+    puts_first: Mapped[bool] = mapped_column(default=False)  # as an admin has set it
     snapshot_version: Mapped[int]
     snapshot_key: Mapped[str]
 
@@ -64,6 +65,15 @@ class State(Base):
     @property
     def blobs(self) -> str:
         return f"states/{self.name}/history-{self.instance}/"
+
+    @property
+    def waits_for_put(self) -> bool:
+        """Whether a write is answered only once the shared file holds it. Plain Terraform reads an adopted file."""
+        return self.puts_first or self.location is not None
+
+    def serial_at(self, version: int) -> int:
+        """The shared file's, once it holds that version. After a crash, the serial thus tells the version."""
+        return self.file_serial + SERIAL_STEP * (version - self.flushed)
 
 
 class Project(Base):

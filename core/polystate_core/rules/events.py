@@ -18,7 +18,7 @@ FAMILIES = {
     "write": ("recovered", "discarded", "resolved"),
     "state": (
         *("write", "sweep", "restore", "recover", "retire", "outside"),
-        *("created", "adopted", "lock-added", "pulled", "rebuilt", "mismatched", "mended"),
+        *("created", "adopted", "lock-added", "set", "pulled", "rebuilt", "mismatched", "mended"),
     ),
     "object": ("moved", "forgotten"),
     "leftover": ("due", "pruned"),

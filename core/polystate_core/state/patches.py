@@ -72,6 +72,19 @@ def apply(state: StateFile, patch: Patch, serial: int) -> StateFile:
     )
 
 
+def fitting(state: StateFile, patch: Patch) -> tuple[Patch, list[str]]:
+    """The changes that find what they replace, and the entries that hold a third value."""
+    entries = {key: entry.raw for key, entry in state.within(map(address_of, patch.entries)).items()}
+    fit = Patch()
+    for values, part, kept in zip(
+        (entries, state.outputs, state.header), patch.parts, fit.parts, strict=True
+    ):
+        for key, pair in part.items():
+            if any(jsontext.same(values.get(key), side) for side in pair):
+                kept[key] = pair
+    return fit, sorted(patch.entries.keys() - fit.entries.keys())
+
+
 def _changed(values: Mapping[str, bytes], by: Mapping[str, BeforeAfter]) -> dict[str, bytes]:
     merged = {**values, **{name: after for name, (_, after) in by.items()}}
     return {name: raw for name, raw in merged.items() if raw is not None}

@@ -11,7 +11,6 @@ from msgspec import Raw, Struct
 from polystate_core import addresses, jsontext
 from polystate_core.addresses import Address, AddressSet, Key, Step
 from polystate_core.errors import Invalid, TooLarge
-from polystate_core.state.loading import entries as entry_checks
 
 # Each change raises a serial by this much. Terraform raises it by one, so a copy that was edited
 # elsewhere never passes for a newer version, and its serial tells which version it was made from.
@@ -261,6 +260,8 @@ def _entries(raws: list[Raw]) -> Iterator[Entry]:
         try:
             yield Entry.parse(raw)
         except (msgspec.DecodeError, UnicodeError) as problem:
+            from polystate_core.state.loading import entries as entry_checks  # slow to import
+
             # The decoder's own words do not say which resource it was reading.
             fault = next(entry_checks.faults([raw], start=number), f"resources[{number}]: {problem}")
             raise Invalid(f"The state is malformed: {fault}.", _DOCTOR) from None

@@ -2,13 +2,12 @@
 
 import json
 import shutil
-import sqlite3
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import requests
-from sqlalchemy import update
+from sqlalchemy import event, update
 
 from polystate_coordinator.records import Claim
 from polystate_coordinator.services.admin import checks
@@ -17,25 +16,14 @@ from polystate_core.errors import BrokenState, Refused, Unauthenticated, Unavail
 from polystate_core.listings import Assignment, Mending, NewState, Retirement
 from polystate_core.logins import NewBinding
 from polystate_core.webhooks import NewWebhook
-from tests.support.prod import Prod
+from tests.support.prod import Dump, Prod
 from tests.support.repos import call
 from tests.support.simulated import tfstate
 
 
-class Dump:
-    def __init__(self, prod):
-        self._path, self._copy = prod.stack.database.url.database, sqlite3.connect(":memory:")
-        with closing(sqlite3.connect(self._path)) as records:
-            records.backup(self._copy)
-
-    def restore(self):
-        with closing(sqlite3.connect(self._path)) as records, closing(self._copy):
-            self._copy.backup(records)
-
-
 def ownership(prod):
     with prod.stack.database.read() as db:
-        return {name: parts.read(db, prod.id, name) for name in parts.names(db, prod.id)}
+        return parts.read(db, prod.id, parts.names(db, prod.id))
 
 
 def mend(prod, **flags):
@@ -405,3 +393,19 @@ def test_adopted_state_is_not_made_anew_and_empty_by_a_slip(prod, make_coordinat
         anew.new_state("prod")
     path.unlink()
     anew.new_state("prod")
+
+
+def test_whole_mirror_is_read_in_as_many_statements_as_one_part(prod):
+    for name in "abcde":
+        prod.project(name).apply({f"module.{name}": "1"})
+    statements = []
+    event.listen(prod.stack.database.engine, "before_cursor_execute", lambda *each: statements.append(each))
+
+    def read(*names):
+        statements.clear()
+        with prod.stack.database.read() as db:
+            return parts.read(db, prod.id, names), len(statements)
+
+    (one, for_one), (whole, for_whole) = read("c"), read(*"abcde")
+    assert one == {"c": whole["c"]} and for_one == for_whole
+    assert [claim.address for claim in one["c"].claims] == ["module.c"]

@@ -29,14 +29,13 @@ def test_writes_of_a_running_apply_are_named_and_come_back(prod, recovers_first)
     run = a.open(["module.a"])
     run.write({"module.a": 2})
     prod.file.write_bytes(old)
-    run.write({"module.a": 3})
     with pytest.raises(WrongMoment):
         run.write({"module.a": 4})
     run.finish("failed")
 
     said = {row["address"]: row["detail"] for row in prod.get("conflicts") if row["kind"] == "outside-write"}
     assert f"left the file: version {held + 1} (run {other.id})." in said["module.b"]
-    assert f"file: version {held + 2} (run {run.id}), version {held + 3} (run {run.id})." in said["module.a"]
+    assert f"file: version {held + 2} (run {run.id})." in said["module.a"]
     steps = [lambda: undo(prod), lambda: a.recover(run.id)]
     for step in reversed(steps) if recovers_first else steps:
         step()

@@ -28,6 +28,7 @@ def test_broken_shared_file_stops_runs_until_it_is_rebuilt(prod, damage, words):
 def test_failed_put_is_acknowledged_to_no_waiting_writer_and_their_retries_lose_nothing(
     prod, monkeypatch, eventually
 ):
+    prod.coordinator.api.set_state("prod", waits_for_put=True)
     runs = {name: prod.project(name).open([f"module.{name}"]) for name in "abcd"}
     uploads = {run: run.next_state({f"module.{name}": name}) for name, run in runs.items()}
     recorded = prod.version() + len(runs)

@@ -84,6 +84,7 @@ def test_resolved_write_no_longer_holds_up_retention(make_prod):
         b.apply({"module.b": value})
 
     prod.post(f"conflicts/{prod.get('conflicts')[0]['id']}/resolve", note="not needed")
+    prod.stack.puts.finish()
     retention.expire(prod.stack, prod.id)
 
     assert [row["version"] for row in prod.get("history") if row["expired"]] == [3, 2]

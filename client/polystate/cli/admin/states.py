@@ -74,12 +74,31 @@ def list_(as_json: bool) -> None:
         "created": lambda row: row.created_at,
         "adopting": lambda row: "yes" if row.adopting else "no",
         "location": lambda row: row.location,
+        "waits for put": lambda row: "yes" if row.waits_for_put else "no",
     }
     empty = "There is no state. Create one: polystate admin state create NAME"
     rows = connect().states()
     show(rows, columns, as_json=as_json, empty=empty, minor=("created",))
     for row in (each for each in rows if each.behind):
         say(f"The records and the storage differ. Run: polystate admin state mend {row.name}", err=True)
+
+
+@states.command("set")
+@click.argument("name")
+@click.option(
+    "--wait-for-put/--no-wait-for-put",
+    "waits",
+    default=None,
+    help="Whether a write is answered only once the shared file holds it.",
+)
+def set_(name: str, waits: bool | None) -> None:
+    """Have a state's writes wait for the shared file, for a tool that reads it from the storage."""
+    if waits is None:
+        raise click.UsageError("Give --wait-for-put or --no-wait-for-put.")
+    row = connect().set_state(name, waits_for_put=waits)
+    say(
+        f"A write to state {name} is answered {'after' if row.waits_for_put else 'before'} the shared file is put."
+    )
 
 
 @states.command()

@@ -196,7 +196,7 @@ def _unknown_states(stack: Stack) -> str:
 
 def _records(stack: Stack, state: State) -> str:
     _mirror(stack, state)
-    shared_file.sync(stack, state.id)
+    shared_file.sync(stack, state.id, whole=True)
     with reading(stack, state.id, contents=False) as txn:
         if mending.missed_writes(txn):
             raise BrokenState(

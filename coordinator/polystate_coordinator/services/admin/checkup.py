@@ -13,7 +13,7 @@ from polystate_core.findings import Report
 def examine(stack: Stack, state_id: int) -> Report:
     # A broken file must still be examined.
     with suppress(BrokenState):
-        shared_file.sync(stack, state_id)
+        shared_file.sync(stack, state_id, whole=True)
     with reading(stack, state_id, contents=False) as txn:
         shared = stack.shared_file(txn.state)
     return examination.examine(shared.get()[0])

@@ -55,7 +55,7 @@ def create(stack: Stack, actor: str, asked: NewState, source: bytes | None = Non
 
 
 def mend(stack: Stack, state_id: int, actor: str, asked: Mending) -> Changes:
-    shared_file.sync(stack, state_id)
+    shared_file.sync(stack, state_id, whole=True)
     with reading(stack, state_id, contents=False) as txn:
         state, is_needed = txn.state, bool(txn.state.behind or missed_writes(txn))
     head = mirror.find(stack.storage, state.name).head
@@ -88,7 +88,7 @@ def mend(stack: Stack, state_id: int, actor: str, asked: Mending) -> Changes:
         txn.audit("state.mended", notes[0])
         jobs.enqueue(txn, "sweep")
     if not asked.dry_run:
-        shared_file.sync(stack, state_id)
+        shared_file.sync(stack, state_id, whole=True)
         shared_file.release_forgotten_lock(stack, state_id)
         retention.snapshot(stack, state_id)  # an older storage lacks patches
     return Changes(notes, version=state.version)
@@ -101,10 +101,7 @@ def missed_writes(txn: Txn) -> list[Conflict]:
 def _take(txn: Txn, found: Mapping[str, Part], since: datetime) -> Iterator[str]:
     _require_one_owner_each(found)
     before = {address: owner.project for address, owner in claims.owners(txn).items()}
-    had = {
-        name: parts.read(txn.db, txn.state.id, name)
-        for name in sorted({*found, *parts.names(txn.db, txn.state.id)})
-    }
+    had = parts.read(txn.db, txn.state.id, {*found, *parts.names(txn.db, txn.state.id)})
     with ExitStack() as closing:
         for name, part in found.items():
             closing.enter_context(

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Select, case, func, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from polystate_coordinator import waits
-from polystate_coordinator.records import Conflict, Event, Job, Run, Sighting, State, Tally
+from polystate_coordinator.records import Conflict, Event, Job, Run, Sighting, State, Tally, Version, now
 from polystate_coordinator.services.base import pulse, tallies
 from polystate_coordinator.services.base.transactions import SYSTEM, Txn
 from polystate_coordinator.services.ownership import drift
@@ -89,6 +89,7 @@ class _Records(Collector):
             ),
             select(State.name, State.version - State.flushed),
         )
+        yield self._put_lag()
         yield self._family(
             CounterMetricFamily("polystate_job_failures", "Failed attempts at jobs.", labels=[]),
             select(func.count()).where(Event.kind == "job.failed"),
@@ -115,6 +116,15 @@ class _Records(Collector):
     def _family(self, family: CounterMetricFamily | GaugeMetricFamily, query: _Query) -> Metric:
         for *labels, value in self._db.execute(query):
             family.add_metric(labels, value)
+        return family
+
+    def _put_lag(self) -> Metric:
+        family = GaugeMetricFamily(
+            "polystate_put_lag_seconds", "The age of the oldest of those.", labels=["state"]
+        )
+        is_next = (Version.state_id == State.id) & (Version.number == State.flushed + 1)
+        for state, at in self._db.execute(select(State.name, Version.at).outerjoin(Version, is_next)):
+            family.add_metric([state], max(0, (now() - at).total_seconds()) if at else 0)
         return family
 
     def _histogram(self, name: str, text: str) -> Metric:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from polystate_coordinator.services.base import mirror, parts
+from polystate_coordinator.services.base import mirror, parts, unput
 from polystate_coordinator.services.base.parts import Part
 from polystate_coordinator.settings import Settings
 from polystate_coordinator.stack import shared_key
@@ -41,7 +41,8 @@ def parting(place: str, state: str, project: str, checkout: Checkout, reads: dic
     if head.location:
         backend = backends.for_url(head.location)
         shared = backend.file(head.location, backend.inspect(head.location, NewState(state))[1])
-    file = _read(shared, state, head.lineage)
+    lacking = unput.newest(storage, unput.lists(storage, state, head.lineage))
+    file, left_out = unput.roll_forward(storage, _read(shared, state, head.lineage), lacking)
 
     view = _view(found, project, file)
     computed = scopes.compute_scope(view, checkout)
@@ -52,6 +53,7 @@ def parting(place: str, state: str, project: str, checkout: Checkout, reads: dic
     preserved = list(map(str, leftovers.outside(computed.scope, view.mine, file)))
     notes = [
         f"Ownership and shared outputs are as of {head.at:%Y-%m-%d %H:%M} UTC.",
+        *left_out,
         *_doubts(found, project),
     ]
     return Parting(statefile.parse(cut), given, computed.needs_targets, preserved, notes)

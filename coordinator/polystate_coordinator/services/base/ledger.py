@@ -1,6 +1,6 @@
 """Reading a state's contents at its newest recorded version, which the shared file may not hold yet."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
@@ -93,17 +93,19 @@ def _decoded(data: bytes) -> Patch:
     return msgspec.msgpack.decode(data, type=Patch)
 
 
-def store_patches(stack: Stack, state_id: int) -> None:
-    def one_pass() -> None:
-        with stack.database.read() as db:
-            found = db.scalars(select(UnstoredPatch).filter_by(state_id=state_id).limit(_MOST_AT_ONCE)).all()
-        for patch in found:
-            stack.storage.put(patch.key, patch.data)
-        if found:
-            with stack.database.write() as db:
-                db.execute(delete(UnstoredPatch).where(UnstoredPatch.key.in_([each.key for each in found])))
+def store(stack: Stack, found: Sequence[UnstoredPatch]) -> None:
+    for patch in found:
+        stack.storage.put(patch.key, patch.data)
+    if found:
+        with stack.database.write() as db:
+            db.execute(delete(UnstoredPatch).where(UnstoredPatch.key.in_([each.key for each in found])))
 
-    stack.shared_pass("patches", state_id).run(one_pass)
+
+def store_patches(stack: Stack, state_id: int) -> None:
+    """Those that their own transactions could not."""
+    with stack.database.read() as db:
+        found = db.scalars(select(UnstoredPatch).filter_by(state_id=state_id).limit(_MOST_AT_ONCE)).all()
+    store(stack, found)
 
 
 def fetch(stack: Stack, versions: Iterable[Version]) -> dict[str, bytes]:

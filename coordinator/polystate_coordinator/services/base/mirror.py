@@ -185,7 +185,9 @@ def _prepare(stack: Stack, state_id: int, head: Head | None) -> _Pending:
             wanted = (
                 parts.names(db, state_id) if is_whole else {name for each in later for name in each or ()}
             )
-            encoded = {name: msgspec.json.encode(parts.read(db, state_id, name)) for name in wanted}
+            encoded = {
+                name: msgspec.json.encode(part) for name, part in parts.read(db, state_id, wanted).items()
+            }
             number = max(each.number or 0 for each in known)
             return _Pending(state, known[-1], number, place is not None, encoded, is_whole)
     revise_all(stack, state_id)

@@ -3,14 +3,14 @@
 These types are a stored format: add fields with defaults, and change none.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import ColumnElement, select, union
-from sqlalchemy.orm import Session, undefer
+from sqlalchemy import ColumnElement, null, select, union
+from sqlalchemy.orm import Load, Session
 from sqlalchemy.orm.attributes import instance_state
 
 from polystate_coordinator import records
@@ -19,6 +19,7 @@ from polystate_coordinator.records import Base
 NOBODY = ""  # the part for what belongs to no project
 OUR_OWN = "our own"  # the subject of a conflict on writes that a restored database has missed
 _IN_HEAD = ("adopting", "lock_file", "lock_table")  # what can change of a state's own row
+_MOST_NAMED = 500  # past this, reading all parts is cheaper than naming the wanted ones
 
 T = TypeVar("T", bound=Struct)
 
@@ -122,31 +123,46 @@ def names(db: Session, state_id: int) -> set[str]:
     return {NOBODY, *filter(None, found)}
 
 
-def read(db: Session, state_id: int, name: str) -> Part:
-    def rows(table: Any, kind: type[T], *conditions: ColumnElement[bool]) -> list[T]:
-        query = select(table).filter_by(state_id=state_id).where(*conditions).options(undefer("*"))
-        # Sorted, so that equal parts have equal digests.
-        found = (msgspec.convert(row, kind, from_attributes=True) for row in db.scalars(query))
-        return sorted(found, key=lambda each: [str(field) for field in msgspec.structs.astuple(each)[:2]])
+def read(db: Session, state_id: int, wanted: Collection[str]) -> dict[str, Part]:
+    """In as many statements for a thousand projects as for one, since the state waits meanwhile."""
+    found = {name: Part() for name in sorted(wanted)}
 
-    part = Part(
-        forgotten=rows(records.Forgotten, Forgotten, records.Forgotten.project == (name or None)),
-        tombstones=rows(records.Tombstone, Tombstone, records.Tombstone.project == (name or None)),
-        reliances=[] if name else rows(records.Reliance, Reliance),
-    )
-    if project := db.scalar(select(records.Project).filter_by(state_id=state_id, name=name)):
-        part.project = msgspec.convert(project, Project, from_attributes=True)
-        part.claims = rows(records.Claim, Claim, records.Claim.project_id == project.id)
-        part.offers = rows(records.Offer, Offer, records.Offer.project_id == project.id)
-        part.shares = rows(records.Share, Share, records.Share.project_id == project.id)
-        upload = records.Upload
-        part.kept = rows(upload, KeptWrite, upload.status == "kept", upload.run.has(project_id=project.id))
-        conflict = records.Conflict
-        is_open = (
-            (conflict.status == "open") & (conflict.kind == "outside-write") & (conflict.project == name)
-        )
-        part.outside = rows(conflict, OutsideWrite, is_open, conflict.subject != OUR_OWN)
-    return part
+    def rows(kind: type[T], table: Any, whose: Any, *conditions: Any) -> Iterator[tuple[Part, T]]:
+        query = select(table, whose).where(table.state_id == state_id, *conditions)
+        if len(found) < _MOST_NAMED:
+            query = query.where(whose.in_(found) | whose.is_(None))
+        for row, name in db.execute(query.options(Load(table).undefer("*"))):
+            if (name or NOBODY) in found:
+                yield found[name or NOBODY], msgspec.convert(row, kind, from_attributes=True)
+
+    name, upload, conflict = records.Project.name, records.Upload, records.Conflict
+    for part, project in rows(Project, records.Project, name):
+        part.project = project
+    is_kept = upload.status == "kept", upload.run_id == records.Run.id, _of_project(records.Run)
+    is_open = conflict.status == "open", conflict.kind == "outside-write", conflict.subject != OUR_OWN
+    lists: dict[str, Iterable[tuple[Part, Struct]]] = {
+        "forgotten": rows(Forgotten, records.Forgotten, records.Forgotten.project),
+        "tombstones": rows(Tombstone, records.Tombstone, records.Tombstone.project),
+        "reliances": rows(Reliance, records.Reliance, null()) if NOBODY in found else (),
+        "claims": rows(Claim, records.Claim, name, _of_project(records.Claim)),
+        "offers": rows(Offer, records.Offer, name, _of_project(records.Offer)),
+        "shares": rows(Share, records.Share, name, _of_project(records.Share)),
+        "kept": rows(KeptWrite, upload, name, *is_kept),
+        "outside": (
+            pair for pair in rows(OutsideWrite, conflict, conflict.project, *is_open) if pair[0].project
+        ),
+    }
+    for field, pairs in lists.items():
+        # Sorted, so that equal parts have equal digests.
+        for part, each in sorted(pairs, key=lambda pair: [*map(str, msgspec.structs.astuple(pair[1])[:2])]):
+            getattr(part, field).append(each)
+    return found
+
+
+def _of_project(
+    table: type[records.Run | records.Claim | records.Offer | records.Share],
+) -> ColumnElement[bool]:
+    return records.Project.id == table.project_id
 
 
 def touched(db: Session) -> Iterator[str | int]:

@@ -2,18 +2,18 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, event, inspect, select
+from sqlalchemy import ColumnElement, Select, bindparam, event, inspect, select
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from polystate_coordinator.cache import Cached
-from polystate_coordinator.records import Base, Claim, Drift, State, Tombstone, Version, now
+from polystate_coordinator.records import Base, Claim, Drift, State, Tombstone, UnstoredPatch, Version, now
 from polystate_coordinator.services.base import audit, ledger, mirror, parts, webhooks
 from polystate_coordinator.stack import Stack
 from polystate_core.addresses import Address
@@ -25,6 +25,11 @@ log = logging.getLogger(__name__)
 
 SYSTEM = "polystate"
 MOST_LISTED = 500  # past this, reading all rows is cheaper than listing the wanted ones in a query
+
+# The state, and the key of its newest version. Built once: every request asks.
+_NEWEST = select(Version.key).where(Version.state_id == State.id, Version.number == State.version)
+_STATE = select(State, _NEWEST.scalar_subquery()).where(State.id == bindparam("id"))
+_LOCKED = _STATE.with_for_update(key_share=True, of=State)
 
 Row = TypeVar("Row", bound=Base)
 Rooted = TypeVar("Rooted", Claim, Drift, Tombstone)
@@ -41,6 +46,7 @@ class Txn:
     cutoff: datetime | None = None  # for leases, once `leases` has worked it out
     fetched: Mapping[str, bytes] = field(default_factory=dict)  # blobs that were read ahead, by key
     dry_run: bool = False
+    unstored: list[UnstoredPatch] = field(default_factory=list)  # its own patches
     after_commit: list[Callable[[], object]] = field(default_factory=list)
 
     @property
@@ -114,13 +120,9 @@ def changing(
     turn = f"state-{state_id}"
     # On SQLite a mutex keeps other processes from adding a version between the loading and the transaction.
     with database.mutex(turn) if database.is_sqlite else database.local_lock(turn):
-        loaded = ledger.current(stack, state_id) if contents else None
-        with database.write() as db:
-            state = db.get_one(State, state_id, with_for_update={"key_share": True})
-            txn = Txn(stack, db, state, actor, dry_run=dry_run)
-            txn.contents = loaded if loaded and loaded.file.serial == state.version else None
+        with _begun(stack, state_id, database.write, _LOCKED, contents=contents) as (db, state, loaded):
+            txn = Txn(stack, db, state, actor, contents=loaded, dry_run=dry_run)
             event.listen(db, "after_flush", lambda *_: touched.update(parts.touched(db)))
-            version = state.version
             yield txn
             if dry_run:
                 db.rollback()
@@ -134,8 +136,7 @@ def changing(
         action()
     # The change is committed. What the storage does not take now, the job that marks lapsed leases brings it.
     try:
-        if state.version != version:
-            ledger.store_patches(stack, state_id)
+        ledger.store(stack, txn.unstored)
         if touched:
             mirror.catch_up(stack, state_id, state.name)
     except (PolystateError, SQLAlchemyError) as problem:
@@ -148,6 +149,28 @@ def changing(
 @contextmanager
 def reading(stack: Stack, state_id: int, *, contents: bool = True) -> Iterator[Txn]:
     """Holds nothing, and saves nothing."""
-    cached = ledger.current(stack, state_id) if contents else None
-    with stack.database.read() as db:
-        yield Txn(stack, db, db.get_one(State, state_id), SYSTEM, contents=cached)
+    with _begun(stack, state_id, stack.database.read, _STATE, contents=contents) as (db, state, loaded):
+        yield Txn(stack, db, state, SYSTEM, contents=loaded)
+
+
+@contextmanager
+def _begun(
+    stack: Stack,
+    state_id: int,
+    begin: Callable[[], AbstractContextManager[Session]],
+    query: Select[State, str],
+    *,
+    contents: bool,
+) -> Iterator[tuple[Session, State, Cached | None]]:
+    """Contents that the cache lacks are loaded between two transactions, so that none waits for the storage."""
+    loaded = (stack.cache.get(state_id) or ledger.current(stack, state_id)) if contents else None
+    with begin() as db:
+        state, key = db.execute(query, {"id": state_id}).one()
+        if not loaded or loaded.key == key:
+            yield db, state, loaded
+            return
+    del loaded  # it may be as large as the one to load
+    loaded = ledger.current(stack, state_id)
+    with begin() as db:
+        state, key = db.execute(query, {"id": state_id}).one()
+        yield db, state, loaded if loaded.key == key else None

@@ -12,4 +12,4 @@ def prune_before_claiming(txn: Txn, view: OwnershipView, wanted: AddressSet) -> 
     """Data sources that nobody owns may hold someone's secrets. The claimant's plan reads its own anew."""
     if found := view.unowned_data(wanted):
         versions.record(txn, "sweep", Patch(entry_changes(found, {})))
-        jobs.enqueue(txn, "sweep")  # which puts the file
+        jobs.enqueue(txn, "leases")  # which puts the file

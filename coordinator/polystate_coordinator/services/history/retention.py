@@ -22,7 +22,7 @@ from polystate_coordinator.records import (
 )
 from polystate_coordinator.services.base import ledger, mirror
 from polystate_coordinator.services.base.transactions import SYSTEM, Txn, changing, reading
-from polystate_coordinator.services.history import mismatch
+from polystate_coordinator.services.history import mismatch, shared_file
 from polystate_coordinator.stack import Stack
 from polystate_core.rules import runs as run_rules
 
@@ -38,7 +38,7 @@ def expire(stack: Stack, state_id: int) -> None:
         state = db.get_one(State, state_id)
     if not state.behind:
         mirror.revise_all(stack, state_id)  # a coordinator of an earlier release records no revision
-    if mismatch.look(stack, state).behind:
+    if mismatch.look(stack, state).behind or not shared_file.trim(stack, state):
         return
     if _needs_snapshot(stack, state_id, now() - min(period, _DAY)):
         snapshot(stack, state_id)

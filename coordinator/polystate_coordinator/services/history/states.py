@@ -18,7 +18,7 @@ from polystate_coordinator.stack import Stack
 from polystate_coordinator.storage import Missing, backends, failures, urls
 from polystate_core import jsontext
 from polystate_core.errors import Invalid, Locked, NotFound, TooLarge, WrongMoment
-from polystate_core.listings import NewState, StateRow
+from polystate_core.listings import NewState, StateChange, StateRow
 from polystate_core.state import statefile
 from polystate_core.state.loading import faults, files
 from polystate_core.state.statefile import StateFile
@@ -51,6 +51,7 @@ def _row(state: State) -> StateRow:
         state.behind,
         state.lock_file,
         state.lock_table,
+        state.waits_for_put,
     )
 
 
@@ -161,7 +162,24 @@ def _find_or_put(stack: Stack, state: State, source: bytes | None) -> tuple[byte
     if source is None or not found.lineage or jsontext.as_utf8(source) is not source:
         found = replace(found, lineage=found.lineage or str(uuid.uuid4()))
         source = found.render()
+        found = statefile.parse(source)  # with the header that rendering gave it
     return source, shared.put_if(source, None), found
+
+
+def change(stack: Stack, state_id: int, actor: str, asked: StateChange) -> StateRow:
+    with changing(stack, state_id, actor, contents=False) as txn:
+        if txn.state.location and not asked.waits_for_put:
+            raise Invalid(
+                f"Plain Terraform reads the file of state {txn.state.name}, so its writes always wait for the put.",
+                "Nothing was changed.",
+            )
+        if txn.state.waits_for_put != asked.waits_for_put:
+            txn.state.puts_first = asked.waits_for_put
+            txn.audit(
+                "state.set", f"A write {'waits' if asked.waits_for_put else 'does not wait'} for the put."
+            )
+    shared_file.sync(stack, state_id)
+    return _row(txn.state)
 
 
 def finish_adoption(stack: Stack, state_id: int, actor: str) -> StateRow:

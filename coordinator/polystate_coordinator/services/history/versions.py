@@ -42,7 +42,8 @@ def record(
     key = f"{state.blobs}patches/{uuid.uuid4().hex}"
     # The patch also holds what it replaces, so it is all that a restore needs.
     if not txn.dry_run:
-        txn.db.add(UnstoredPatch(key=key, state_id=state.id, data=msgspec.msgpack.encode(patch)))
+        txn.unstored.append(UnstoredPatch(key=key, state_id=state.id, data=msgspec.msgpack.encode(patch)))
+        txn.db.add(txn.unstored[-1])
     if state.flushed == state.version and not patch.touches_file:
         state.flushed += 1
     state.version += 1

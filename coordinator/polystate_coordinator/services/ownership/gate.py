@@ -44,7 +44,9 @@ def judging(
     forgotten = {parse(row.address): row.since for row in txn.rows(Forgotten)}
     before, facts = _situation(txn, AddressSet(forgotten), roots), Facts()
     yield facts
-    after = _situation(txn, AddressSet.parse(row.address for row in txn.rows(Forgotten)), roots)
+    after = before  # a plan changes nothing, and is judged by its facts
+    if not is_plan:
+        after = _situation(txn, AddressSet.parse(row.address for row in txn.rows(Forgotten)), roots)
     taken_back = [since for address, since in forgotten.items() if not after.forgotten.covers(address)]
     if taken_back and facts.newer is None and after.file is before.file and not facts.imports:
         facts.newer = claims.altered(txn, Version.at >= min(taken_back))

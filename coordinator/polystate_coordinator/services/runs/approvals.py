@@ -5,7 +5,7 @@ from sqlalchemy import select
 
 from polystate_coordinator.records import Plan, Run
 from polystate_coordinator.services.base.transactions import Txn, changing
-from polystate_coordinator.services.history import orphan_data
+from polystate_coordinator.services.history import orphan_data, shared_file
 from polystate_coordinator.services.ownership import claims, conflicts, drift, ejections, gate, shares, uses
 from polystate_coordinator.services.ownership.published import Outputs
 from polystate_coordinator.services.runs import plans, proposals
@@ -21,6 +21,8 @@ from polystate_core.wire import Changes, Checkout, PlanRecord, RunRequest
 def record(stack: Stack, run: Run, asked: PlanRecord) -> Changes:
     named = (asked.forgets, asked.destroys_shares, asked.moves, asked.imports, asked.deletes, asked.drifted)
     claims.check_addresses(stack, sum(map(len, named)))
+    if run.writes:  # taking its claims may prune
+        shared_file.precede_write(stack, run.state_id)
     with (
         conflicts.recording_refusals(stack, run.state_id, run.actor, run.party),
         changing(stack, run.state_id, run.actor) as txn,

@@ -1,6 +1,7 @@
 """Saved plans: recorded by their hash, and stale only if what they were made from has changed."""
 
 from sqlalchemy import select
+from sqlalchemy.orm import joinedload, undefer
 
 from polystate_coordinator.records import Plan, Project, Run
 from polystate_coordinator.services.base import ledger
@@ -15,7 +16,7 @@ from polystate_core.wording import NOTHING_CHANGED
 
 def planning(txn: Txn, run: Run) -> Run:
     """The run as it is now, if it may report a plan."""
-    run = txn.db.get_one(Run, run.number)
+    run = txn.db.get_one(Run, run.number, options=[undefer(Run.request)])
     if run.mode not in ("plan", "apply") or not run_rules.STATUSES[run.status].reads:
         raise WrongMoment(
             f"Run {run.id} is not planning, so it has no plan to record.", f"{NOTHING_CHANGED}\nTry again."
@@ -26,7 +27,8 @@ def planning(txn: Txn, run: Run) -> Run:
 
 
 def find(txn: Txn, project: Project, digest: str) -> Plan:
-    plan = txn.db.scalars(select(Plan).filter_by(project_id=project.id, hash=digest)).first()
+    query = select(Plan).filter_by(project_id=project.id, hash=digest)
+    plan = txn.db.scalars(query.options(joinedload(Plan.run).undefer(Run.request))).first()
     if plan is None:
         raise Refused(
             f"This file is not a plan that polystate checked for project {project.name}, or its record has expired, "

@@ -38,7 +38,7 @@ def keep(stack: Stack, state_id: int, caller: Caller, project: str, run_id: str,
     with reading(stack, state_id, contents=False) as txn:
         if known := _known(txn, caller, run_id, project):
             writes.require_writer(known)
-    stored = writes.store(stack, state_id, data)
+    stored = writes.store(stack, txn.state, data)
     with changing(stack, state_id, caller.actor) as txn:
         _take_in(txn, lost_runs.find_or_make(txn, run_id, projects.find(txn, project)), stored)
     return Changes()

@@ -7,6 +7,7 @@ from functools import partial
 
 import msgspec
 from sqlalchemy import bindparam, func, select
+from sqlalchemy.orm import undefer
 
 from polystate_coordinator.records import Run, State, Upload, now
 from polystate_coordinator.services.access import access
@@ -157,6 +158,8 @@ def heartbeat(stack: Stack, run: Run) -> RunState:
 
 def _advance(stack: Stack, run: Run) -> RunState:
     """Start a waiting run if its turn has come, or revive one that was given up too soon."""
+    if run.writes and run.status == "waiting":  # taking a saved plan's claims may prune
+        shared_file.precede_write(stack, run.state_id)
     try:
         with conflicts.recording_refusals(stack, run.state_id, run.actor, run.party):
             reply = _try_to_run(changing(stack, run.state_id, run.actor), run.number, has_native_lock=False)
@@ -233,7 +236,7 @@ def _reply(stack: Stack, run: Run, kept: str) -> RunState:
 def finish(stack: Stack, run: Run, outcome: Outcome) -> Changes:
     notes = []
     with changing(stack, run.state_id, run.actor, contents=run.writes) as txn:
-        run = txn.db.get_one(Run, run.number)
+        run = txn.db.get_one(Run, run.number, options=[undefer(Run.request)])
         if run_rules.may_finish(run.status, outcome.status):
             notes = outcomes.record(txn, run, outcome)
             leases.end(txn, run, outcome.status)

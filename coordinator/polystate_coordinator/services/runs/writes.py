@@ -6,7 +6,10 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 
-from polystate_coordinator.records import Run, State, Upload
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import joinedload, undefer_group
+
+from polystate_coordinator.records import Project, Run, State, Upload
 from polystate_coordinator.services.base import tallies
 from polystate_coordinator.services.base.transactions import Txn, changing, reading
 from polystate_coordinator.services.history import shared_file, versions
@@ -15,7 +18,7 @@ from polystate_coordinator.services.runs import approvals
 from polystate_coordinator.services.runs.checked_request import CheckedRequest
 from polystate_coordinator.stack import Stack
 from polystate_core.addresses import AddressSet
-from polystate_core.errors import BrokenState, Locked, Refused, WrongMoment
+from polystate_core.errors import BrokenState, Refused, WrongMoment
 from polystate_core.rules import gate as gate_rules
 from polystate_core.rules import runs as run_rules
 from polystate_core.rules.gate import Kind
@@ -25,6 +28,13 @@ from polystate_core.state.patches import Patch
 from polystate_core.state.statefile import StateFile
 from polystate_core.wire import Changes
 
+# With all that a read or a write of its slice needs, in one statement.
+_RUN = (
+    select(Run)
+    .where(Run.number == bindparam("number"))
+    .options(undefer_group("intent"), joinedload(Run.project).undefer(Project.packed_private))
+)
+
 
 def slice_of(stack: Stack, run: Run) -> bytes:
     if not run_rules.may_read(run.status, superseded=run.superseded):
@@ -32,7 +42,7 @@ def slice_of(stack: Stack, run: Run) -> bytes:
             f"Run {run.id} is {'superseded' if run.superseded else run.status}, so it cannot read."
         )
     with reading(stack, run.state_id) as txn:
-        run = txn.db.get_one(Run, run.number)
+        run = txn.db.scalars(_RUN, {"number": run.number}).one()
         scope, project = AddressSet.parse(run.scope), run.project
         file = txn.tfstate if run.writes and run.claimed else _readable(txn, run, scope)
         return slices.cut(
@@ -92,10 +102,9 @@ def read(stack: Stack, state_id: int, data: bytes, key: str) -> Stored:
     return Stored(file, hashlib.sha256(data).hexdigest(), key, found)
 
 
-def store(stack: Stack, state_id: int, data: bytes) -> Stored:
-    with stack.database.read() as db:
-        key = f"{db.get_one(State, state_id).blobs}uploads/{uuid.uuid4().hex}.tfstate"
-    stored = read(stack, state_id, data, key)
+def store(stack: Stack, state: State, data: bytes) -> Stored:
+    key = f"{state.blobs}uploads/{uuid.uuid4().hex}.tfstate"
+    stored = read(stack, state.id, data, key)
     stack.storage.put(key, data)
     return stored
 
@@ -105,25 +114,25 @@ def accept(stack: Stack, run: Run, data: bytes) -> Changes:
     require_writer(run)
     if run.mode == "edit" and _is_dry(stack, run):
         return _judge(stack, run, read(stack, run.state_id, data, ""))
-    stored, notes = store(stack, run.state_id, data), list[str]()
+    with stack.database.read() as db:
+        state = db.get_one(State, run.state_id)
+    stored, notes = store(stack, state, data), list[str]()
     if run.status != "running":
         # It held no lock meanwhile, so plain Terraform may have written.
         with suppress(BrokenState):
             shared_file.sync(stack, run.state_id)
+    shared_file.precede_write(stack, run.state_id)
     with changing(stack, run.state_id, run.actor) as txn:
-        run = txn.db.get_one(Run, run.number)
+        run = txn.db.scalars(_RUN, {"number": run.number}).one()
         repeated = stored.repeat_of(txn, run)
         upload = repeated or _commit(txn, run, stored, notes)
+        if not repeated and upload.status == "committed":
+            tallies.observe(txn.db, "commit", txn.state.name, time.monotonic() - arrived)
     if upload.status in ("kept", "discarded", "resolved"):
         raise WrongMoment(
             f"The write was kept aside: {upload.reason}.", f"To merge it, run: polystate recover {run.id}"
         )
-    # The write is recorded, so it is safe even where the file has to wait.
-    with suppress(Locked, BrokenState):
-        shared_file.flush(stack, run.state_id)
-    if not repeated:
-        with stack.database.write(express=True) as db:
-            tallies.observe(db, "commit", txn.state.name, time.monotonic() - arrived)
+    shared_file.follow_write(stack, txn.state)
     return Changes(notes)
 
 
