@@ -14,6 +14,7 @@ from benchmarks import (
     load,
     overhead,
     oversized,
+    scale,
     trail,
     workload,
 )
@@ -26,6 +27,7 @@ def main() -> None:
         "larger": comparison.ten_times_larger,
         "parallel": load.slow_applies,
         "writers": load.many_writers,
+        "scale": scale.one_day,
         "states": load.many_states,
         "startup": overhead.start_up,
         "aws": overhead.aws_plan,

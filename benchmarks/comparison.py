@@ -1,11 +1,13 @@
 """One change to 20 instances of one module, made in four ways, and again in a state ten times larger."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from benchmarks import chart
-from benchmarks.measuring import MB, Cost, judge, judge_memory, median, peak_of, spread, timed
+from benchmarks.measuring import MB, Cost, await_put, judge, judge_memory, median, peak_of, spread, timed
 from benchmarks.workload import CONSUMER, TURN, Bench, s3_backend
 from tests.support import tools
 from tests.support.repos import Repo, call
@@ -26,6 +28,7 @@ class Way:
     folder: Path
     env: dict[str, str]
     flags: list[str] = field(default_factory=list)
+    settle: Callable[[], object] = lambda: None
     plans: list[Cost] = field(default_factory=list)
     applies: list[Cost] = field(default_factory=list)
 
@@ -41,7 +44,6 @@ class Way:
         self.applies.append(timed([*self.program, "apply", saved], self.folder, self.env))
         if "0 added, 20 changed, 0 destroyed" not in self.applies[-1].output:
             raise RuntimeError(f"That was another change:\n{self.applies[-1].output[-2000:]}")
-        time.sleep(0.5)  # so that the sweep after an apply is charged to nobody else
 
     @property
     def totals(self) -> list[Cost]:
@@ -49,7 +51,7 @@ class Way:
 
 
 def _through_polystate(repo: Repo) -> Way:
-    return Way([tools.POLYSTATE], repo.folder, repo.env)
+    return Way([tools.POLYSTATE], repo.folder, repo.env, settle=partial(await_put, repo.team.coordinator))
 
 
 def _plain_ways(bench: Bench, data: bytes) -> dict[str, Way]:
@@ -78,6 +80,8 @@ def _interleave(ways: dict[str, Way], rounds: int) -> None:
     for turn in range(1, rounds + 2):
         for way in ways.values():
             way.change(turn)
+            time.sleep(0.5)  # so that the sweep and the put that follow an apply slow no other way
+            way.settle()
     for name, way in ways.items():
         del way.plans[0], way.applies[0]
         peak = max(each.peak_bytes for each in way.totals) / MB
@@ -95,9 +99,9 @@ def four_ways(bench: Bench, chart_file: Path | None) -> None:
         }
         _interleave(ways, bench.rounds)
         seconds = {name: median(way.totals) for name, way in ways.items()}
-        judge("times faster than plain -target", seconds["plain -target"] / seconds["polystate"], at_least=12)
-        judge("times the private state", seconds["polystate"] / seconds["private state"], at_most=2)
-        print(f"  times Terragrunt: {seconds['polystate'] / seconds['Terragrunt']:.2f}")
+        judge("times faster than plain -target", seconds["plain -target"] / seconds["polystate"], at_least=14)
+        judge("times the private state", seconds["polystate"] / seconds["private state"], at_most=1.4)
+        judge("times faster than Terragrunt", seconds["Terragrunt"] / seconds["polystate"], at_least=1.3)
         judge_memory(peak_of(coordinator), len(data))
     if chart_file:
         chart_file.write_text(
@@ -115,18 +119,15 @@ def ten_times_larger(bench: Bench) -> None:
         }
         ways = {name: _through_polystate(repo) for name, repo in repos.items()}
         _interleave(ways, bench.rounds)
-        judge(
-            "plan, large over small", median(ways["large"].plans) / median(ways["small"].plans), at_most=1.2
-        )
+        judge("large over small", median(ways["large"].totals) / median(ways["small"].totals), at_most=1.15)
+        print("With no pause, so that each change meets the put of the one before", flush=True)
+        for name, repo in repos.items():
+            way = _through_polystate(repo)
+            for turn in range(2 * bench.rounds):
+                way.change(100 + turn)
+            began = time.perf_counter()
+            way.settle()
+            print(
+                f"  {name}: both {spread(way.totals)}; the file is current {time.perf_counter() - began:.1f} s later"
+            )
         judge_memory(peak_of(other), len(large))
-    bucket, puts = bench.minio.new_bucket(), []
-    for _ in range(bench.rounds):
-        began = time.perf_counter()
-        bench.minio.client().put_object(Bucket=bucket, Key="bare", Body=large)
-        puts.append(Cost(time.perf_counter() - began, 0))
-    print(f"  one bare put of the large file: {spread(puts)}")
-    judge(
-        "apply's extra time, in bare puts",
-        (median(ways["large"].applies) - median(ways["small"].applies)) / median(puts),
-        at_most=1,
-    )

@@ -1,11 +1,10 @@
 """Many projects at once, and many states."""
 
-import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.measuring import MB, judge, judge_memory, peak_of
+from benchmarks.measuring import MB, await_put, judge, judge_memory, peak_of
 from benchmarks.workload import Bench
 from tests.support.repos import call
 from tests.support.simulated import SimulatedRun
@@ -63,8 +62,11 @@ def many_writers(bench: Bench) -> None:
             time.sleep(0.05)
         seconds, peak = time.perf_counter() - began, peak_of(coordinator)
         failed = [problem for each in writes if (problem := each.exception())]
-        puts = json.loads(team.pull())["serial"] - json.loads(data)["serial"]
-        print(f"  {seconds:.1f} s, {200 / seconds:.0f} writes a second, {puts} puts of the file")
+        await_put(coordinator)
+        print(
+            f"  all answered after {seconds:.1f} s, and in the file after {time.perf_counter() - began:.1f} s"
+        )
+        judge("writes a second", 200 / seconds, at_least=30)
         print(
             f"  heartbeats meanwhile: median {sorted(beats)[len(beats) // 2]:.2f} s, slowest {max(beats):.2f} s"
         )

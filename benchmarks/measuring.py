@@ -3,11 +3,13 @@
 import re
 import statistics
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import requests
 
 from tests.support.coordinators import Served
 from tests.support.repos import run
@@ -51,10 +53,26 @@ def spread(costs: Sequence[Cost]) -> str:
     return f"{median(costs):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
 
 
-def peak_of(coordinator: Served) -> int:
-    """The most memory that its serving process has held. Linux only."""
-    [process] = psutil.Process(coordinator.process.pid).children()
+def put_lag(coordinator: Served) -> float:
+    """The greatest of any state, from the metrics."""
+    headers = {"Authorization": f"Bearer {coordinator.admin_token}"}
+    text = requests.get(f"{coordinator.url}/metrics", headers=headers, timeout=60).text
+    return max(map(float, re.findall(r"^polystate_put_lag_seconds\S* (\S+)", text, re.MULTILINE)))
+
+
+def await_put(coordinator: Served) -> None:
+    while put_lag(coordinator):
+        time.sleep(0.2)
+
+
+def memory_of(process: psutil.Process) -> int:
+    """The most that it has held. Linux only."""
     return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]) * 1024
+
+
+def peak_of(coordinator: Served) -> int:
+    [process] = psutil.Process(coordinator.process.pid).children()
+    return memory_of(process)
 
 
 def cpu_seconds(coordinator: Served) -> float:

@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+from benchmarks.measuring import put_lag
 from benchmarks.soak.clients import HARMS, PATIENCE, Ledger, work
 from benchmarks.soak.deployment import CLIENT_TIMEOUT, LEASE, Deployment
 from benchmarks.soak.faults import faults
@@ -80,8 +81,14 @@ def soak(service: Deployment, states: list[str], ledger: Ledger, args: argparse.
 def check_afterwards(service: Deployment, states: list[str], ledger: Ledger) -> None:
     api = service.admin.api
     ledger.fault = "the last fault"
+    eventually(lambda: not put_lag(service.admin), PATIENCE)
     for state in states:
         ledger.check_file(state)
+        # A later write hides a lost one from the file, but not from the history.
+        versions = Counter(f"module.{row.project}" for row in api.history(state, limit=None))
+        for address, number in ledger.expected(state).items():
+            if versions[address] < number:
+                ledger.harm("lost", f"{state} has {versions[address]} versions of {address}, not {number}")
         for conflict in api.conflicts(state, status="all"):
             ledger.harm("failed", f"{state} has a conflict of kind {conflict.kind}")
         for event in api.audit(state=state, kind="run.abandoned", limit=None):
@@ -115,6 +122,9 @@ def main() -> None:
         if args.logs:
             stack.callback(keep_logs, service, args.logs)
         ledger, states = Ledger(service), [service.admin.new_state(f"s{n}") for n in range(args.states)]
+        ledger.waiting_for_puts = states[1::2]
+        for state in ledger.waiting_for_puts:
+            service.admin.api.set_state(state, waits_for_put=True)
         struck = soak(service, states, ledger, args)
         check_afterwards(service, states, ledger)
         timeouts = Counter(

@@ -10,7 +10,7 @@ import requests
 from botocore.exceptions import BotoCoreError, ClientError
 
 from benchmarks.soak.deployment import LEASE, Deployment
-from polystate_core.errors import PolystateError, WrongMoment
+from polystate_core.errors import PolystateError, Unavailable, WrongMoment
 from tests.support.live import Heartbeats, LiveProject, await_turn
 from tests.support.simulated import SimulatedRun, contents_of
 from tests.support.waiting import eventually
@@ -25,6 +25,7 @@ class Ledger:
     def __init__(self, service: Deployment) -> None:
         self.counts = Counter[str]()
         self.fault = "no fault yet"
+        self.waiting_for_puts: list[str] = []
         self._service, self._began = service, time.monotonic()
         self._acknowledged: dict[str, dict[str, int]] = {}
         self._lock = threading.Lock()
@@ -60,13 +61,11 @@ class Ledger:
             if int(found.get(address, 0)) < number:
                 self.harm("lost", f"{where} has {address} at {found.get(address)}, not {number}")
 
-    def check_file(self, state: str) -> None:
-        """After every write, since the next one would hide its loss."""
-
+    def check_file(self, state: str, *, with_patches: bool = False) -> None:
         def fetch() -> bytes | None:
             try:
-                return self._service.stored(state)
-            except (BotoCoreError, ClientError):
+                return (self._service.stored_with_patches if with_patches else self._service.stored)(state)
+            except (BotoCoreError, ClientError, Unavailable):
                 return None  # the storage has been killed
 
         expected = self.expected(state)
@@ -112,7 +111,10 @@ def _write(run: SimulatedRun, ledger: Ledger, pauses: list[float], over: threadi
                 break
             run.write({address: str(number)})
             ledger.acknowledge(state, address, number)
-            ledger.check_file(state)
+            if state in ledger.waiting_for_puts:
+                ledger.check_file(state)  # after every write, since the next one would hide its loss
+            elif number % 25 == 0:
+                ledger.check_file(state, with_patches=True)
     except WrongMoment:
         return True
     return False

@@ -1,7 +1,12 @@
 """Two coordinators, two workers and their servers, with a proxy on every line between them."""
 
+import os
 from contextlib import ExitStack
 
+from polystate_coordinator.services.base import mirror, unput
+from polystate_coordinator.settings import Settings
+from polystate_coordinator.storage.backends import Backends
+from polystate_core.state import statefile
 from tests.support.coordinators import Served, Worker, production_settings
 from tests.support.proxy import Proxy
 from tests.support.servers import Minio, Postgres, Redis
@@ -40,8 +45,16 @@ class Deployment:
         self.urls = [f"http://127.0.0.1:{proxy.port}" for proxy in self.from_clients]
         self.admin = self.coordinators[0]
         self._bucket, self._s3 = env["POLYSTATE_STORAGE_URL"].split("/")[2], self.minio.client()
+        os.environ.update(self.minio.env)
+        self._storage = Backends(Settings(storage_url=env["POLYSTATE_STORAGE_URL"])).own_storage()
 
     def stored(self, state: str) -> bytes:
         """Straight from the bucket, as plain Terraform would read it."""
         key = f"polystate/states/{state}/terraform.tfstate"
         return self._s3.get_object(Bucket=self._bucket, Key=key)["Body"].read()
+
+    def stored_with_patches(self, state: str) -> bytes:
+        """As an ejection in an emergency would read it, with no database."""
+        lineage = mirror.find(self._storage, state).head.lineage
+        lacking = unput.newest(self._storage, unput.lists(self._storage, state, lineage))
+        return unput.roll_forward(self._storage, statefile.parse(self.stored(state)), lacking)[0].render()
