@@ -83,10 +83,10 @@ def test_worker_killed_in_a_sweep_loses_nothing(env, tmp_path, start_coordinator
     file = tmp_path / "states" / "prod" / "terraform.tfstate"
     assert file.read_bytes() == HUSK
 
-    start_worker(**env, POLYSTATE_JOB_SECONDS=3)
+    start_worker(**env, POLYSTATE_JOB_SECONDS=3, POLYSTATE_LEASE_SECONDS=4)  # a job puts it twice in a lease
     eventually(lambda: coordinator.api.job(job.id).status == "done")
 
-    assert contents_of(file.read_bytes()) == {"module.live": "secret-value"}
+    eventually(lambda: contents_of(file.read_bytes()) == {"module.live": "secret-value"})
     assert coordinator.api.states()[0].version == 2
     assert "Its worker stopped" in next(coordinator.api.audit(kind="job.failed")).detail
 
