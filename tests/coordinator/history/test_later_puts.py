@@ -1,14 +1,13 @@
 """A write is answered before the shared file is put."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import requests
 
 from polystate_coordinator.services.history import shared_file
 from polystate_core.errors import Unavailable
+from tests.support.signs import metric
 from tests.support.simulated import contents_of
 
 
@@ -18,9 +17,7 @@ def in_file(coordinator):
 
 
 def lag(coordinator):
-    headers = {"Authorization": f"Bearer {coordinator.admin_token}"}
-    text = requests.get(f"{coordinator.url}/metrics", headers=headers, timeout=60).text
-    return float(re.search(r'polystate_put_lag_seconds{state="prod"} (.*)', text)[1])
+    return metric(coordinator, "polystate_put_lag_seconds", state="prod")
 
 
 def test_runs_and_sweeps_do_not_wait_for_the_file_and_a_pull_does(prod):

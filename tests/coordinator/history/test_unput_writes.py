@@ -42,6 +42,11 @@ class Site:
         found = json.loads(self.prod.path.read_text().replace(f'"{old}"', f'"{new}"'))
         self.prod.path.write_text(json.dumps(found | {"serial": found["serial"] + 1}))
 
+    def write_and_put_older_file_back(self):
+        older = self.prod.path.read_bytes()
+        self.a.apply({"module.a": "undone"})
+        self.prod.file.write_bytes(older)
+
     def accept(self):
         for conflict in [*self.prod.coordinator.api.conflicts("prod")]:
             self.prod.post(f"conflicts/{conflict.id}/resolve", note="meant")
@@ -131,9 +136,7 @@ def test_outside_edit_that_was_taken_back_stays_away(site, how):
 @every_recovery
 def test_write_after_an_older_copy_was_accepted(site, how):
     site.seed()
-    older = site.prod.path.read_bytes()
-    site.a.apply({"module.a": "undone"})
-    site.prod.file.write_bytes(older)
+    site.write_and_put_older_file_back()
     site.accept()
     site.dump()
     site.b.apply({"module.b": "b1"})
@@ -263,9 +266,7 @@ def test_listed_write_wins_over_a_file_that_was_rebuilt_from_older_records(site)
 @every_recovery
 def test_file_that_is_put_back_on_purpose_is_not_rolled_forward(site, how):
     site.seed()
-    older = site.prod.path.read_bytes()
-    site.a.apply({"module.a": "undone"})
-    site.prod.file.write_bytes(older)
+    site.write_and_put_older_file_back()
     assert site.recovered(how) == both("a0", "b0")
 
 
